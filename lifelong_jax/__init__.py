@@ -1,0 +1,1 @@
+"""What both systems share: the stream loop, the run folder, devices, readers and reports."""

@@ -1,0 +1,79 @@
+"""Online EWC (Schwarz et al. 2018) and MAS (Aljundi et al. 2018), for any model.
+
+Both hold each weight near its value after the previous task, in proportion to its importance. They
+differ in how importance is measured.
+"""
+
+from collections.abc import Callable, Iterable
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from lifelong_jax.devices import SPLIT, WHOLE, Devices
+from lifelong_jax.learner import Batch, State
+from lifelong_jax.step import AXIS, Tree
+
+
+def importance(
+    objective: Callable[[Tree, Tree], jax.Array],
+    measure: Callable[[jax.Array], jax.Array],
+    params: Tree,
+    batches: Iterable[Batch],
+    devices: Devices,
+) -> Tree:
+    """The mean over examples of `measure(gradient of objective(params, example))`.
+
+    EWC's diagonal Fisher is `jnp.square` of the log-likelihood's gradient; MAS takes `jnp.abs` of the
+    gradient of the output's squared norm. The batches' arrays are [device, example, ...], and
+    `objective` must be constant on an example that is only padding.
+    """
+
+    def add_examples(total: Tree, params: Tree, examples: Tree) -> Tree:
+        def add(total: Tree, example: Tree) -> tuple[Tree, None]:
+            grads = jax.grad(objective)(params, example)
+            return jax.tree.map(lambda sum_, grad: sum_ + measure(grad), total, grads), None
+
+        own, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, total), examples)
+        return jax.tree.map(jnp.add, total, jax.lax.psum(own, AXIS))
+
+    accumulate = devices.map(add_examples, (WHOLE, WHOLE, SPLIT), WHOLE, donate=[0])
+    params = devices.put(params)
+    total, count = jax.tree.map(jnp.zeros_like, params), 0
+    for batch in batches:
+        total = accumulate(total, params, devices.put(batch.arrays, SPLIT))
+        count += batch.examples
+    return jax.tree.map(lambda sum_: sum_ / count, total)
+
+
+def anchor(state: State, new_importance: Tree) -> State:
+    """Anchors the present weights, and adds to the importance that earlier tasks gave them."""
+    total = jax.tree.map(jnp.add, new_importance, _grown(state.arrays.get("importance", {}), new_importance))
+    return state.with_arrays(anchor=jax.tree.map(jnp.copy, state.params), importance=total)
+
+
+def penalty(params: Tree, arrays: Tree, config: ConfigDict) -> jax.Array:
+    """strength / 2 * sum(importance * (weight - anchor)^2). Weights added since the anchor are free."""
+    if "anchor" not in arrays:
+        return jnp.zeros(())
+    terms = jax.tree.map(
+        lambda value, old, weight: jnp.sum(weight * jnp.square(value - old)),
+        params,
+        _grown(arrays["anchor"], params),
+        _grown(arrays["importance"], params),
+    )
+    return config.penalty_strength / 2 * sum(jax.tree.leaves(terms))
+
+
+def _grown(old: Tree, like: Tree) -> Tree:
+    """`old` in the shape of `like`, with zeros for the leaves and rows that it lacks."""
+    known = dict(jax.tree.leaves_with_path(old))
+
+    def grow(path: Tree, leaf: jax.Array) -> jax.Array:
+        if path not in known:
+            return jnp.zeros_like(leaf)
+        return jnp.pad(
+            known[path], [(0, new - had) for new, had in zip(leaf.shape, known[path].shape, strict=True)]
+        )
+
+    return jax.tree.map_with_path(grow, like)

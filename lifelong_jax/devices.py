@@ -1,0 +1,100 @@
+"""The device mesh: placing arrays on it, and running per-device functions over it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from lifelong_jax.paths import cache_dir
+from lifelong_jax.step import AXIS, Tree
+
+WHOLE = PartitionSpec()  # Every device holds all of the array.
+SPLIT = PartitionSpec(AXIS)  # The array's first axis has one entry per device.
+
+
+@dataclass(frozen=True)
+class Devices:
+    mesh: Mesh
+
+    @classmethod
+    def first(cls, count: int = 0) -> "Devices":
+        """The first `count` devices of all hosts, or all of them if it is 0."""
+        return cls(Mesh(np.array(jax.devices()[: count or None]), (AXIS,)))
+
+    @property
+    def count(self) -> int:
+        return self.mesh.size
+
+    @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
+
+    def __str__(self) -> str:
+        return f"{self.count} x {self.mesh.devices.flat[0].device_kind} on {jax.process_count()} host(s)"
+
+    def put(self, tree: Tree, spec: PartitionSpec = WHOLE) -> Tree:
+        """Places arrays that every host has in full; a host sends only what its own devices hold."""
+        sharding = NamedSharding(self.mesh, spec)
+        return jax.tree.map(lambda array: place(array, sharding), tree)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[PartitionSpec],
+        outputs: PartitionSpec | Sequence[PartitionSpec],
+        donate: Sequence[int] = (),
+    ) -> Any:
+        """Compiles `function` to run on every device, as `jax.pmap` would.
+
+        It sees a SPLIT argument without the device axis, and a SPLIT result gains that axis.
+        """
+
+        def per_device(*arguments: Tree) -> Tree:
+            results = function(*_where_split(lambda array: array[0], tuple(inputs), arguments))
+            return _where_split(lambda array: array[None], out_specs, results)
+
+        out_specs = outputs if isinstance(outputs, PartitionSpec) else tuple(outputs)
+        per_device.__name__ = getattr(function, "func", function).__name__
+        mapped = jax.shard_map(
+            per_device, mesh=self.mesh, in_specs=tuple(inputs), out_specs=out_specs, check_vma=False
+        )
+        return jax.jit(mapped, donate_argnums=tuple(donate))
+
+
+def _where_split(change: Callable[[jax.Array], jax.Array], specs: Any, trees: Tree) -> Tree:
+    return jax.tree.map(
+        lambda spec, tree: jax.tree.map(change, tree) if spec == SPLIT else tree, specs, trees
+    )
+
+
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    if isinstance(array, jax.Array) and (sharding.is_fully_addressable or not array.is_fully_addressable):
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_process_local_data(sharding, np.asarray(array), np.shape(array))
+
+
+def fetch(tree: Tree) -> Tree:
+    """Whole NumPy arrays, on every host."""
+
+    def gather(array: Any) -> Any:
+        spread = isinstance(array, jax.Array) and not (
+            array.is_fully_addressable or array.is_fully_replicated
+        )
+        return multihost_utils.process_allgather(array, tiled=True) if spread else array
+
+    return jax.device_get(jax.tree.map(gather, tree))
+
+
+def is_primary() -> bool:
+    """Whether this is the host that writes the results."""
+    return jax.process_index() == 0
+
+
+def enable_compilation_cache() -> None:
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
