@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from lifelong_jax.errors import UserError
 from lifelong_jax.paths import cache_dir
 from lifelong_jax.step import AXIS, Tree
 
@@ -23,6 +24,8 @@ class Devices:
     @classmethod
     def first(cls, count: int = 0) -> "Devices":
         """The first `count` devices of all hosts, or all of them if it is 0."""
+        if count > jax.device_count():
+            raise UserError(f"devices is {count}, but only {jax.device_count()} can be seen.")
         return cls(Mesh(np.array(jax.devices()[: count or None]), (AXIS,)))
 
     @property

@@ -107,6 +107,7 @@ class Learner(Protocol):
 
     config: ConfigDict
     devices: Devices
+    precision: str  # Of the arithmetic, as told to the user.
 
     def initial(self) -> State:
         """The model before its first task."""

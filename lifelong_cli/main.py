@@ -1,0 +1,122 @@
+"""The command line's arguments and exits. It imports nothing heavy until a command runs."""
+
+import argparse
+import errno
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from lifelong_jax.errors import UserError
+
+_OVERRIDES = "Any config field can be set as --config.FIELD=VALUE."
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="lifelong", description="Teach one model task after task, without keeping the old data."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, workdir: str | None = "the run folder") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if workdir:
+            added.add_argument("--workdir", type=Path, required=True, help=workdir)
+        return added
+
+    train = command("train", "Train a stream of tasks. Run again, it resumes.")
+    learn = command("learn", "Add one task to a trained run.")
+    learn.add_argument("--task", required=True, help="a built-in name, a tfds: name or a folder")
+    evaluate = command("evaluate", "Score a model.")
+    evaluate.add_argument("--task", help="default: each task of the run")
+    predict = command("predict", "Write one JSON line for each input.", "a run folder or an exported tagger")
+    predict.add_argument("--input", default="-", help="default: standard input")
+    predict.add_argument(
+        "--batch_size", type=_positive, help="inputs read before answering (4096; 1 when typed)"
+    )
+    sample = command("sample", "Show a LAMAL model's pseudo samples.")
+    sample.add_argument("--task", help="default: each task learned")
+    sample.add_argument("--count", type=_positive, default=10)
+    sample.add_argument("--seed", type=int, default=0)
+    sweep = command(
+        "sweep", "Run a grid of settings, skipping finished cells.", "holds a run folder per cell"
+    )
+    sweep.add_argument(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="FIELD=A,B",
+        help="replaces the preset's grid; repeat it for more fields; / separates task orders",
+    )
+    report = command("report", "Write tables and plots for runs or sweeps.", None)
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    report.add_argument("--output", type=Path, help="default: the first DIR")
+    export = command("export", "Write a model that other tools load.")
+    export.add_argument("--output", type=Path, required=True, help="a new or empty folder")
+    data = command("data", "List, prepare or show tasks.", None)
+    data.add_argument("action", choices=("list", "prepare", "show"))
+    data.add_argument("task", nargs="?", metavar="TASK")
+    data.add_argument("--data_dir", "--config.data_dir", default="", help="raw files, in a folder per task")
+
+    for configured in (train, sweep):
+        configured.add_argument("--config", required=True, help="a preset or a .py file, optionally :VARIANT")
+        configured.epilog = _OVERRIDES
+    for distributed in (train, learn):
+        hosts = distributed.add_argument_group("several hosts")
+        hosts.add_argument(
+            "--distributed", action="store_true", help="find the others through Slurm or the TPU pod"
+        )
+        hosts.add_argument(
+            "--coordinator", metavar="HOST:PORT", help="or name the first host, with the next two"
+        )
+        hosts.add_argument("--num_processes", type=_positive)
+        hosts.add_argument("--process_id", type=int)
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    arguments.overrides = {}
+    while rest:
+        flag, equals, value = rest.pop(0).partition("=")
+        if not flag.startswith("--config.") or arguments.command in ("report", "data"):
+            parser.error(f"unrecognized argument: {flag}")
+        if not equals:
+            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
+        arguments.overrides[flag.removeprefix("--config.")] = value
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    logging.basicConfig(format="%(message)s")
+    for package in ("lifelong_jax", "lamal_jax", "cl_lstm_jax", "lifelong_cli"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        from lifelong_cli.commands import COMMANDS
+
+        COMMANDS[arguments.command](arguments)
+    except KeyboardInterrupt as interrupt:
+        print(interrupt, file=sys.stderr)
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+    except BrokenPipeError:  # As in `predict | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, OSError) as error:
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        print(
+            "error:",
+            "The disk is full. Free some space and run this again." if full else error,
+            file=sys.stderr,
+        )
+        return 1
+    return 0

@@ -1,0 +1,92 @@
+"""Orbax checkpoints of arrays and JSON that open on any devices and are verified when read."""
+
+import json
+import logging
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+
+from lifelong_jax.devices import fetch
+from lifelong_jax.errors import UserError
+from lifelong_jax.step import Tree
+
+KEPT = 2  # The newest, and one to fall back on.
+
+logger = logging.getLogger(__name__)
+
+
+class Snapshot(NamedTuple):
+    arrays: Tree  # Nested dicts.
+    record: dict[str, Any]
+
+
+def save(folder: Path, snapshot: Snapshot) -> None:
+    """Adds a checkpoint atomically. Every host must call this."""
+    arrays = {
+        name: np.asarray(array)
+        for name, array in traverse_util.flatten_dict(fetch(snapshot.arrays), sep="/").items()
+    }
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise UserError("Training diverged: some weights are not finite. Lower learning_rate.")
+    # Orbax refuses arrays of size zero, such as the head of a label set that is still empty.
+    empty = {name: [array.shape, array.dtype.name] for name, array in arrays.items() if not array.size}
+    arrays = {name: array for name, array in arrays.items() if array.size}
+    index = {"record": snapshot.record, "empty": empty}
+    index["checksum"] = _checksum(arrays, index)
+    with _manager(folder, max_to_keep=KEPT, cleanup_tmp_directories=True) as manager:
+        manager.save(
+            (manager.latest_step() or 0) + 1,
+            args=ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), index=ocp.args.JsonSave(index)),
+        )
+
+
+def newest(folder: Path) -> Snapshot | None:
+    """The newest checkpoint that is whole, or None."""
+    for number in numbers(folder):
+        try:
+            return _read(folder / str(number))
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage surfaces as many kinds of error, from many layers.
+            cause = str(error).partition("\n")[0][:120]
+            logger.warning(
+                "Checkpoint %s is damaged (%s); using the one before.", folder / str(number), cause
+            )
+    return None
+
+
+def numbers(folder: Path) -> list[int]:
+    """Of the checkpoints whose saving finished, newest first."""
+    return sorted((int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True)
+
+
+def _read(path: Path) -> Snapshot:
+    index = json.loads((path / "index" / "metadata").read_bytes())
+    arrays = ocp.PyTreeCheckpointer().restore(path.resolve() / "arrays")
+    if index.pop("checksum") != _checksum(arrays, index):
+        raise ValueError("wrong checksum")
+    arrays |= {name: np.zeros(shape, dtype) for name, (shape, dtype) in index["empty"].items()}
+    return Snapshot(traverse_util.unflatten_dict(arrays, sep="/"), index["record"])
+
+
+def _checksum(arrays: dict[str, np.ndarray], index: dict[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps(index).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum
+
+
+def _manager(folder: Path, **options: Any) -> ocp.CheckpointManager:
+    handlers = ocp.handlers.create_default_handler_registry(
+        arrays=ocp.PyTreeCheckpointHandler(use_compression=False),  # Weights hardly compress.
+        index=ocp.JsonCheckpointHandler(),
+    )
+    return ocp.CheckpointManager(
+        folder.resolve(),
+        options=ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options),
+        handler_registry=handlers,
+    )

@@ -1,0 +1,20 @@
+"""Progress bars."""
+
+import sys
+
+from tqdm import tqdm
+
+from lifelong_jax.devices import is_primary
+
+
+def progress_bar(title: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """On standard error. A log file gets a line now and then; a terminal, a live bar."""
+    return tqdm(
+        desc=title,
+        total=total,
+        unit=unit,
+        initial=done,
+        disable=not is_primary(),
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+    )

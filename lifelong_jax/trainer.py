@@ -1,0 +1,139 @@
+"""Trains one lesson: epochs, logging, the best epoch, and a state that can be saved at any batch."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from lifelong_jax.checkpoints import Snapshot
+from lifelong_jax.devices import SPLIT, Devices, fetch
+from lifelong_jax.errors import UserError
+from lifelong_jax.learner import Lesson
+from lifelong_jax.placement import Placement
+from lifelong_jax.progress import progress_bar
+from lifelong_jax.step import Metrics, TrainState, Tree
+
+_LINES_PER_EPOCH = 50
+_MOST_BATCHES_PER_LINE = 100
+
+Log = Callable[[str, float, int, dict[str, float]], None]  # (kind, epoch, update, values)
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    batch: int = 0
+    unlogged: list[dict[str, float]] = field(default_factory=list)
+    best_score: float | None = None
+    best_epoch: int = 0
+    done: bool = False
+
+
+class Trainer:
+    def __init__(
+        self, lesson: Lesson, params: Tree, config: ConfigDict, devices: Devices, name: str, log: Log
+    ) -> None:
+        self._lesson, self._epochs, self._devices = lesson, config.epochs, devices
+        self._name, self._log = name, log
+        self._placement = Placement(devices, config.shard_weights)
+        self._state = self._placement.start(params, lesson.init_optimizer)
+        self._best: Tree = {}
+        self._progress = Progress()
+        self._running: deque[Metrics] = deque()
+
+    @property
+    def params(self) -> Tree:
+        return self._state.params
+
+    @property
+    def epochs(self) -> int:
+        return self._progress.epoch
+
+    @property
+    def updates(self) -> int:
+        return int(self._state.step)
+
+    def run(self, after_epoch: Callable[[int], None]) -> Iterator[None]:
+        """Trains to the end, yielding wherever `snapshot` may be called."""
+        progress = self._progress
+        constants = self._placement.put(self._lesson.constants)
+        while not progress.done:
+            yield from self._run_epoch(constants)
+            progress.epoch, progress.batch = progress.epoch + 1, 0
+            progress.done = self._validate() or progress.epoch == self._epochs
+            if progress.done:
+                params = self._placement.put(self._best) if self._best else self.params
+                self._state, self._best = TrainState(params, (), self._state.step), {}
+            else:
+                after_epoch(progress.epoch)
+
+    def _run_epoch(self, constants: Tree) -> Iterator[None]:
+        progress, batches = self._progress, self._lesson.batches(self._progress.epoch)
+        step = self._placement.compile(self._lesson.step, self._state)
+        per_line = min(math.ceil(len(batches) / _LINES_PER_EPOCH), _MOST_BATCHES_PER_LINE)
+        title = f"{self._name} epoch {progress.epoch + 1}/{self._epochs}"
+        with progress_bar(title, len(batches), "batch", progress.batch) as bar:
+            examples = 0
+            while progress.batch < len(batches):
+                batch = batches[progress.batch]
+                self._state, metrics = step(self._state, self._devices.put(batch.arrays, SPLIT), constants)
+                self._running.append(metrics)
+                progress.batch += 1
+                examples += batch.examples
+                ends_line = progress.batch % per_line == 0 or progress.batch == len(batches)
+                self._collect(leave_running=1)  # The device works on this batch while we make the next.
+                if ends_line:
+                    loss = self._write_line(progress.epoch + progress.batch / len(batches))
+                    speed = examples / max(bar.format_dict["elapsed"], 1e-9)
+                    bar.set_postfix_str(f"{speed:,.1f} examples/s, loss {loss:.3f}", refresh=False)
+                bar.update()
+                # Hosts must wait for each other to agree on a checkpoint, so they do it less often.
+                if ends_line or jax.process_count() == 1:
+                    yield
+
+    def _collect(self, leave_running: int) -> None:
+        while len(self._running) > leave_running:
+            metrics = {name: float(value) for name, value in self._running.popleft().items()}
+            if not math.isfinite(metrics["loss"]):
+                raise UserError(
+                    f"Training diverged on {self._name}: the loss is {metrics['loss']} in epoch "
+                    f"{self._progress.epoch + 1}. Lower learning_rate."
+                )
+            self._progress.unlogged.append(metrics)
+
+    def _write_line(self, epoch: float) -> float:
+        self._collect(leave_running=0)
+        rows = self._progress.unlogged
+        means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+        self._log("train", epoch, self.updates, means)
+        rows.clear()
+        return means["loss"]
+
+    def _validate(self) -> bool:
+        """Remembers the best epoch, and says whether patience has run out."""
+        progress = self._progress
+        if self._lesson.validate is None:
+            return False
+        score = float(self._lesson.validate(self.params))
+        self._log("validation", progress.epoch, self.updates, {"score": score})
+        if progress.best_score is None or score >= progress.best_score:
+            progress.best_score, progress.best_epoch = score, progress.epoch
+            self._best = fetch(jax.tree.map(jnp.copy, self.params))
+        return 0 < self._lesson.patience <= progress.epoch - progress.best_epoch
+
+    def snapshot(self) -> Snapshot:
+        self._collect(leave_running=0)
+        leaves = {str(number): leaf for number, leaf in enumerate(jax.tree.leaves(self._state))}
+        return Snapshot({"state": leaves, "best": self._best}, asdict(self._progress))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._progress = Progress(**snapshot.record)
+        like = self._state._replace(opt_state=()) if self._progress.done else self._state
+        leaves = snapshot.arrays["state"]
+        state = jax.tree.unflatten(jax.tree.structure(like), [leaves[str(n)] for n in range(len(leaves))])
+        self._state, self._best = self._placement.own(state), snapshot.arrays.get("best", {})
