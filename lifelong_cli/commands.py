@@ -46,6 +46,18 @@ def sample(arguments: Namespace) -> None:
     _print_rows(_load(arguments).sample(arguments.task, arguments.count, arguments.seed))
 
 
+def sweep(arguments: Namespace) -> None:
+    from lifelong_cli import sweep
+
+    print(sweep.run(arguments.config, arguments.workdir, arguments.overrides, arguments.grid))
+
+
+def report(arguments: Namespace) -> None:
+    from lifelong_jax import report
+
+    print(report.write(arguments.folders, arguments.output or arguments.folders[0]))
+
+
 def export(arguments: Namespace) -> None:
     _load(arguments).export(arguments.output)
     print(arguments.output)
@@ -96,5 +108,6 @@ def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 COMMANDS: dict[str, Callable[[Namespace], None]] = {
-    command.__name__: command for command in (train, learn, evaluate, predict, sample, export, data)
+    command.__name__: command
+    for command in (train, learn, evaluate, predict, sample, sweep, report, export, data)
 }

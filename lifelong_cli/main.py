@@ -48,7 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="FIELD=A,B",
-        help="replaces the preset's grid; repeat it for more fields; / separates task orders",
+        help="replaces the preset's grid; repeat it for more fields, and for each order of tasks",
     )
     report = command("report", "Write tables and plots for runs or sweeps.", None)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
