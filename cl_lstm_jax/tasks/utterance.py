@@ -1,0 +1,102 @@
+"""The rows of CL-LSTM's tasks and the inputs of `predict`, with their checks and limits."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from lifelong_jax.errors import UserError
+from lifelong_jax.files.tables import pick
+from lifelong_jax.files.text import as_record, as_text
+
+MAX_TOKENS = 1_000  # In one utterance.
+MAX_LABELS = 5_000  # Different tags, and different intents, in one split.
+TEXT_FIELDS = ("tokens", "text", "utterance", "sentence")
+
+_WORD = re.compile(r"\S+")
+
+
+class Utterance(NamedTuple):
+    tokens: tuple[str, ...]
+    tags: tuple[str, ...] | None  # None in a task without slots.
+    intent: str | None
+
+
+class Input(NamedTuple):
+    text: str
+    tokens: tuple[str, ...]
+    offsets: tuple[tuple[int, int], ...]  # Where each token starts and ends in `text`.
+
+
+def identity(utterance: Utterance) -> str:
+    """Equal for rows that must not be on both sides of a held-out split."""
+    return " ".join(utterance.tokens).lower()
+
+
+@lru_cache(maxsize=4 * MAX_LABELS)
+def is_tag(text: str) -> bool:
+    return text == "O" or (text[:2] in ("B-", "I-", "E-", "S-") and len(text) > 2)
+
+
+def as_words(value: Any, field: str) -> list[str]:
+    """From a list, or from text with spaces between the items."""
+    if isinstance(value, list | tuple):
+        words = [as_text(item, f"each of the {field}") for item in value]
+        if not all(words):
+            raise UserError(f"one of the {field} is empty")
+        return words
+    return as_text(value, field).split()
+
+
+def _check_length(tokens: Sequence[str]) -> None:
+    if len(tokens) > MAX_TOKENS:
+        raise UserError(f"the utterance has {len(tokens):,} tokens; the limit is {MAX_TOKENS:,}")
+
+
+def make_utterance(tokens: Sequence[str], tags: Sequence[str] | None, intent: str) -> Utterance:
+    """A checked row. Strings are interned, so that a million rows share one copy of each word."""
+    if not tokens:
+        raise UserError("no tokens")
+    _check_length(tokens)
+    label = None if intent in ("", "<NULL>") else sys.intern(intent)
+    if tags is None:
+        if label is None:
+            raise UserError("neither tags nor an intent")
+    elif len(tags) != len(tokens):
+        raise UserError(f"{len(tokens)} tokens but {len(tags)} tags")
+    elif not all(map(is_tag, tags)):
+        wrong = next(tag for tag in tags if not is_tag(tag))
+        raise UserError(f"{wrong[:40]!r} is not a tag: use O, B-label and I-label")
+    return Utterance(tuple(map(sys.intern, tokens)), tuple(map(sys.intern, tags)) if tags else None, label)
+
+
+def as_input(value: str | Mapping[str, Any]) -> Input:
+    """Text is split at white space. A mapping has `tokens`, `text`, or both."""
+    if isinstance(value, str):
+        tokens = as_text(value, "the text").split()
+        _check_length(tokens)
+        return Input(value, tuple(tokens), tuple(map(re.Match.span, _WORD.finditer(value))))
+    if not isinstance(value, Mapping):
+        raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
+    record = as_record(value)
+    given = pick(record, TEXT_FIELDS)
+    if given is None:
+        raise UserError(f"no tokens or text among the fields ({', '.join(record)})")
+    if not isinstance(given, list | tuple):
+        return as_input(given if isinstance(given, str) else as_text(given, "the text"))
+    tokens = as_words(given, "tokens")
+    _check_length(tokens)
+    text = record.get("text")
+    return (isinstance(text, str) and _locate(tokens, text)) or _locate(tokens, " ".join(tokens))  # type: ignore[return-value]
+
+
+def _locate(tokens: Sequence[str], text: str) -> Input | None:
+    """None if the text does not hold these tokens in this order."""
+    offsets, end = [], 0
+    for token in tokens:
+        if (start := text.find(token, end)) < 0:
+            return None
+        end = start + len(token)
+        offsets.append((start, end))
+    return Input(text, tuple(tokens), tuple(offsets))

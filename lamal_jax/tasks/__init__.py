@@ -1,0 +1,147 @@
+"""LAMAL's tasks as question answering: built-in ones, a user's files, and `tfds:` data sets."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from lamal_jax.tasks.example import FIELD_OPTIONS, Example, Fields, identity
+from lamal_jax.tasks.public import CLASSES, PARSERS
+from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test, read_squad
+from lifelong_jax.errors import UserError, unknown
+from lifelong_jax.files import text
+from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
+from lifelong_jax.files.sources import SHARED_OPTIONS, Folder, Source, find_folder
+from lifelong_jax.files.splits import FIXED_SEED, Splits, sample
+from lifelong_jax.files.tables import TABLE_SUFFIXES, opening, read_records, read_table
+from lifelong_jax.task import SPLITS, Task
+
+__all__ = ["BUILT_IN", "DEMO", "METRICS", "OPTIONS", "Example", "as_input", "dataset", "load", "read_inputs"]
+
+DEMO = ("demo_commands", "demo_places", "demo_reviews")
+BUILT_IN = (*names_of("lamal"), *DEMO)
+METRICS = ("em", "nf1", "dsem", "lfem")
+OPTIONS = (*FIELD_OPTIONS, "metric")
+
+# The paper draws this many rows from each of its five classification sets.
+CLASSIFICATION_SIZES = {"train": 115_000, "test": 7_600}
+
+Readers = dict[str, Callable[[], Sequence[Example]]]
+
+
+def load(source: str, config: ConfigDict, splits: Collection[str] = SPLITS) -> Task[Example]:
+    """The task that a name, a path or `tfds:NAME` stands for; docs/data.md lists the options."""
+    parsed = Source.parse(source)
+    if parsed.place in PARSERS:
+        return _load_public(parsed, config, splits)
+    if parsed.place.startswith("tfds:"):
+        from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
+
+        parsed.check([*SHARED_OPTIONS, *OPTIONS])
+        options, metric = parsed.options, ""
+        name = options.get("name") or re.sub(r"\W+", "_", parsed.place.removeprefix("tfds:"))
+        readers = builders.tfds_readers(parsed.place, Fields.from_options(options).example)
+    else:
+        folder = find_folder(parsed, BUILT_IN, OPTIONS)
+        parsed, name, options = folder.source, folder.name, folder.options
+        metric = LAMOL_METRICS.get(folder.prefix, "")
+        readers = {split: partial(_read_file, folder, split) for split in folder.files}
+    metric = _chosen_metric(options) or metric
+    seed = FIXED_SEED if parsed.place in DEMO else config.seed
+    data = Splits(name, readers, identity, seed, options.get("hold_out"))
+    rows = data.capped(config, splits)
+    metric = metric or _default_metric(data.whole("test"))
+    return Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], metric)
+
+
+def dataset(name: str, data_dir: str = "") -> Dataset[Example]:
+    return Dataset(catalogue()[name], PARSERS[name], Example, find_data_dir(data_dir))
+
+
+def _load_public(source: Source, config: ConfigDict, splits: Collection[str]) -> Task[Example]:
+    source.check([*SHARED_OPTIONS, "metric"])
+    public, options = dataset(source.place, config.data_dir), source.options
+    name, metric = options.get("name") or source.place, _chosen_metric(options) or public.entry.metric
+    readers: Readers = {split: cache(reader) for split, reader in public.readers().items()}
+    wanted = set(splits)
+    if source.place in CLASSES:
+        readers = _drawn(readers, wanted)
+    elif "valid" not in readers and "hold_out" not in options and wanted - {"test"}:  # noqa: SIM102
+        if len(readers["train"]()) == public.entry.sizes["train"]:
+            # The paper trains on all of SQuAD, so nothing is held out of it unless the user asks.
+            readers["valid"], wanted = list, wanted - {"valid"}
+    rows = Splits(name, readers, identity, FIXED_SEED, options.get("hold_out")).capped(config, wanted)
+    # Our draw from a classification set has the paper's sizes, but is not the paper's own.
+    complete = source.place not in CLASSES and metric == public.entry.metric and public.is_published(rows)
+    return Task(name, str(source), rows["train"], rows["valid"], rows["test"], metric, complete)
+
+
+def _drawn(readers: Readers, wanted: set[str]) -> Readers:
+    """The paper's sampling. Validation rows come from what it leaves of the training file."""
+
+    @cache
+    def draw(split: str) -> tuple[Sequence[Example], Sequence[Example]]:
+        return sample(readers[split](), CLASSIFICATION_SIZES[split], f"{FIXED_SEED} draw {split}")
+
+    drawn: Readers = {"train": lambda: draw("train")[0], "test": lambda: draw("test")[0]}
+    if wanted - {"test"} and (spare := draw("train")[1]):
+        drawn["valid"] = lambda: sample(spare, CLASSIFICATION_SIZES["test"], f"{FIXED_SEED} draw valid")[0]
+    return drawn
+
+
+def _read_file(folder: Folder, split: str) -> list[Example]:
+    path, fields = folder.files[split], Fields.from_options(folder.options)
+    if path.suffix.lower() == ".json" and _is_squad(opening(path)):
+        if split == "test" and folder.prefix in ("woz.en", "wikisql"):
+            return read_lamol_test(path, folder.prefix)
+        return list(read_squad(path))
+    wanted = [fields.context + fields.question, fields.answer]
+    return list(read_records(path, fields.example, wanted, folder.options.get("quoting", "csv")))
+
+
+def _is_squad(first_line: str) -> bool:
+    """Tells one JSON document from the JSON lines that some tools also save as .json."""
+    return first_line.startswith("{") and bool(
+        re.search(r'^\{\s*$|"data"\s*:\s*\[|"version".*,\s*$', first_line)
+    )
+
+
+def _chosen_metric(options: Mapping[str, str]) -> str:
+    metric = options.get("metric", "").lower()
+    if metric and metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    return metric
+
+
+def _default_metric(test: Sequence[Example]) -> str:
+    """Exact match for labels, word overlap for free text. Only test rows decide, since they outlive train."""
+    answers = {example.answers[0] for example in test}
+    labels = 2 * len(answers) <= len(test) and len(answers) <= 200
+    return "em" if labels or not any(" " in answer for answer in answers) else "nf1"
+
+
+def as_input(value: str | Mapping[str, Any], fields: Fields = Fields()) -> Example:  # noqa: B008
+    """A string is a context with no question. A mapping has `context` (or `text`) and `question`."""
+    if isinstance(value, str):
+        return fields.input({**dict.fromkeys(fields.named), fields.context[0]: value})
+    if not isinstance(value, Mapping):
+        raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
+    return fields.input(text.as_record(value))
+
+
+def read_inputs(path: Path | None) -> Iterator[Example]:
+    """Streams one input for each table row, or for each line of JSONL or plain text, blank ones too.
+
+    The path may end in options, as in `reviews.csv?context_column=body&question=Good or bad?`.
+    """
+    source = Source.parse(str(path)) if path else Source("")
+    source.check(("question", "context_column", "question_column", "quoting"))
+    path, fields = Path(source.place) if path else None, Fields.from_options(source.options)
+    if path and path.suffix.lower() in TABLE_SUFFIXES:
+        return read_table(
+            path, fields.input, [fields.context + fields.question], source.options.get("quoting", "csv")
+        )
+    return text.read_inputs(path, partial(as_input, fields=fields))

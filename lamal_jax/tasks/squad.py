@@ -1,0 +1,60 @@
+"""SQuAD's JSON, and LAMOL's files in that shape with the answer files beside them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lamal_jax.tasks.example import Example, Fields
+from lamal_jax.tasks.sql import encode_query
+from lifelong_jax.errors import UserError
+from lifelong_jax.files.text import convert, read_json
+
+LAMOL_METRICS = {"woz.en": "dsem", "wikisql": "lfem", "srl": "nf1", "squad": "nf1"}
+
+
+def _questions(path: Path) -> list[dict[str, Any]]:
+    try:
+        return [
+            {"context": paragraph["context"], **question}
+            for article in read_json(path)["data"]
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError) as error:
+        shape = "data > paragraphs > context, qas"
+        raise UserError(f"{path} is not in SQuAD's format, {shape} ({error!r}).") from None
+
+
+def _examples(path: Path, questions: list[dict[str, Any]]) -> Iterator[Example]:
+    fields = Fields()
+
+    def example(question: dict[str, Any]) -> Example:
+        if question.get("is_impossible") and not question.get("answers"):
+            raise UserError("it is marked impossible; give it an answer such as 'unanswerable'")
+        return fields.example(question)
+
+    return convert(path, enumerate(questions, 1), example, "question")
+
+
+def read_squad(path: Path) -> Iterator[Example]:
+    return _examples(path, _questions(path))
+
+
+def read_lamol_test(path: Path, prefix: str) -> list[Example]:
+    """The test split of `woz.en` or `wikisql`, which pairs with the answer file once sorted by id."""
+    companion = path.with_name(f"{prefix}_answers.json")
+    questions, extras = _questions(path), read_json(companion)
+    try:
+        if len(questions) != len(extras):
+            raise UserError(f"{path} has {len(questions)} questions, but {companion.name} has {len(extras)}.")
+        pairs = zip(_examples(path, sorted(questions, key=lambda item: item["id"])), extras, strict=True)
+        if prefix == "wikisql":
+            return [
+                row._replace(query=encode_query(extra["table"]["header"], extra["sql"]))
+                for row, extra in pairs
+            ]
+        turns = [(*extra[0].rsplit("_", 1), row) for row, extra in pairs]
+        turns.sort(key=lambda turn: (turn[0], int(turn[1])))
+        return [row._replace(group=dialogue) for dialogue, _, row in turns]
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{path} and {companion.name} are not in LAMOL's format ({error!r}).") from None

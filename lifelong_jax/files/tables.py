@@ -1,0 +1,130 @@
+"""Rows with named fields, from CSV, TSV, JSONL or a JSON list."""
+
+import csv
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from lifelong_jax.errors import UserError, unknown
+from lifelong_jax.files.text import (
+    MAX_LINE_CHARACTERS,
+    Made,
+    Record,
+    as_record,
+    broken,
+    column_key,
+    convert,
+    filled_lines,
+    parse_record,
+    read_json,
+    read_lines,
+)
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+_DELIMITERS = ",;\t|"
+_QUOTING = {"csv": csv.QUOTE_MINIMAL, "none": csv.QUOTE_NONE}
+_HEADER_WITHIN_LINES = 20
+
+_log = logging.getLogger(__name__)
+
+
+def read_cells(
+    path: Path, lines: Iterable[tuple[int, str]], delimiter: str = ",", quoting: str = "csv"
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, each with the number of the line that it starts on."""
+    if quoting not in _QUOTING:
+        raise unknown("quoting", quoting, _QUOTING)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    numbers: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            numbers.append(number)
+            yield line + "\n"
+
+    style = {"delimiter": delimiter, "quoting": _QUOTING[quoting], "skipinitialspace": True, "strict": True}
+    try:
+        for cells in csv.reader(texts(), **style):  # type: ignore[arg-type]
+            if any(map(str.strip, cells)):
+                yield numbers[0], cells
+            numbers.clear()
+    except csv.Error as error:
+        cause = f"a quoted field is not closed properly ({error}). If quotes are plain text here"
+        raise broken(path, numbers[0], f"{cause}, set the option quoting=none") from None
+
+
+def _find_header(
+    path: Path, head: Sequence[tuple[int, str]], wanted: Sequence[Collection[str]]
+) -> tuple[int, str]:
+    """The position and delimiter of the first line that has a column from each set of names."""
+    delimiters = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
+    for position, (_, line) in enumerate(head):
+        for delimiter in sorted(delimiters, key=line.count, reverse=True):
+            names = {column_key(cell.strip().strip('"')) for cell in line.split(delimiter)}
+            if all(names.intersection(choices) for choices in wanted):
+                return position, delimiter
+    needs = " and ".join(f"a column called {' or '.join(choices)}" for choices in wanted)
+    raise UserError(f"{path} has no header line with {needs}. Add one, or name the columns in the options.")
+
+
+def read_table(
+    path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
+) -> Iterator[Made]:
+    """Streams the rows under the header, which is the line with a column from each set in `wanted`."""
+    lines = read_lines(path)
+    head = list(islice(lines, _HEADER_WITHIN_LINES))
+    position, delimiter = _find_header(path, head, wanted)
+    if any(line.strip(_DELIMITERS + " ") for _, line in head[:position]):
+        _log.info("%s: the header is on line %d; the lines above it are not rows.", path, position + 1)
+    rows = read_cells(path, chain(head[position:], lines), delimiter, quoting)
+    names = [column_key(cell) for cell in next(rows)[1]]
+    while not names[-1]:
+        names.pop()
+    for name in names:
+        if name and names.count(name) > 1:
+            raise broken(path, position + 1, f"two columns are called {name!r}")
+
+    def from_cells(cells: list[str]) -> Made:
+        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+            hint = f"; put quotes around text that holds {delimiter!r}" if len(cells) > len(names) else ""
+            raise UserError(f"{len(cells)} fields where the header has {len(names)}{hint}")
+        if column_key(cells[0]) == names[0] and list(map(column_key, cells[: len(names)])) == names:
+            raise UserError("the header is repeated here; remove this line")
+        return make(dict(zip(names, cells, strict=False)))
+
+    return convert(path, rows, from_cells)
+
+
+def read_jsonl(path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
+    return convert(path, filled_lines(path), lambda line: make(parse_record(line)))
+
+
+def read_json_list(path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
+    return convert(path, enumerate(read_json(path), 1), lambda item: make(as_record(item)), "item")
+
+
+def opening(path: Path) -> str:
+    """The start of a file's first line that is not blank, however long that line is."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(10_000).lstrip().partition("\n")[0]
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_records(
+    path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
+) -> Iterator[Made]:
+    """The rows of a table, of a JSON list of objects, or of JSONL."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return read_table(path, make, wanted, quoting)
+    return read_json_list(path, make) if opening(path).startswith("[") else read_jsonl(path, make)
+
+
+def pick(record: Record, names: Iterable[str]) -> object:
+    """The value under the first of these names that the record has, or None."""
+    for name in names:
+        if name in record:
+            return record[name]
+    return None
