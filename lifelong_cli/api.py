@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from lifelong_cli.systems import find_system
 from lifelong_jax.config import override, read_preset
-from lifelong_jax.devices import Devices, enable_compilation_cache
+from lifelong_jax.devices import Devices, enable_compilation_cache, is_primary
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Learner, State, System
 from lifelong_jax.run_folder import RunFolder
@@ -133,4 +133,8 @@ def _model(
 
 
 def _reported(saved: Saved, workdir: Path, overrides: Mapping[str, Any]) -> Model:
+    if is_primary():
+        from lifelong_jax import report
+
+        report.write([workdir], workdir)
     return _model(saved.config, overrides, saved.state, saved)

@@ -8,7 +8,6 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
@@ -20,7 +19,6 @@ from lifelong_jax import report, stream
 from lifelong_jax.config import EXECUTION_FIELDS, override, read_preset, read_sweep
 from lifelong_jax.errors import UserError
 from lifelong_jax.run_folder import RunFolder
-from lifelong_jax.task import SPLITS, Task
 
 _LONGEST_NAME = 120
 
@@ -58,7 +56,7 @@ def plan(preset: str, overrides: Mapping[str, str], grid: Sequence[str]) -> dict
     cells: dict[str, ConfigDict] = {}
     for cell in _product(grid, base, overrides) if grid else read_sweep(preset):
         config = override(base, {**cell, **overrides})
-        stream._checked_method(find_system(config.system), config)
+        stream.checked_method(find_system(config.system), config)
         cells.setdefault(_name(config, base), config)
     return cells
 
@@ -123,8 +121,6 @@ def _is_finished(config: ConfigDict, folder: RunFolder) -> bool:
     system, results = find_system(config.system), folder.read("results.json")
     if len(results["stages"]) < (1 if system.methods[config.method].joint else len(results["tasks"])):
         return False
-    tasks: list[Task[Any]] = []
-    for source in config.tasks:
-        tasks.append(stream._named_apart(system.load_task(source, config, SPLITS), [t.name for t in tasks]))
+    tasks = stream.load_tasks(system, config)
     folder.check_same_run(config.to_dict(), [task.describe() for task in tasks])
     return True

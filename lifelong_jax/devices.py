@@ -39,9 +39,12 @@ class Devices:
     def __str__(self) -> str:
         return f"{self.count} x {self.mesh.devices.flat[0].device_kind} on {jax.process_count()} host(s)"
 
+    def sharding(self, spec: PartitionSpec) -> NamedSharding:
+        return NamedSharding(self.mesh, spec)
+
     def put(self, tree: Tree, spec: PartitionSpec = WHOLE) -> Tree:
         """Places arrays that every host has in full; a host sends only what its own devices hold."""
-        sharding = NamedSharding(self.mesh, spec)
+        sharding = self.sharding(spec)
         return jax.tree.map(lambda array: place(array, sharding), tree)
 
     def map(

@@ -67,6 +67,20 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
+class LazyBatches(Sequence[Batch]):
+    """Makes each batch when it is asked for."""
+
+    length: int
+    make: Callable[[int], Batch]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.make(range(self.length)[index])
+
+
+@dataclass(frozen=True)
 class Lesson:
     """How to train one stage. Building it again from the same state gives the same lesson."""
 

@@ -7,14 +7,14 @@ from tqdm import tqdm
 from lifelong_jax.devices import is_primary
 
 
-def progress_bar(title: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """On standard error. A log file gets a line now and then; a terminal, a live bar."""
+def progress_bar(title: str | None, total: int, unit: str, done: int = 0) -> tqdm:
+    """On standard error, if it has a title. A log file gets a line now and then; a terminal, a live bar."""
     return tqdm(
         desc=title,
         total=total,
         unit=unit,
         initial=done,
-        disable=not is_primary(),
+        disable=title is None or not is_primary(),
         mininterval=0.2 if sys.stderr.isatty() else 30,
         maxinterval=60,
     )

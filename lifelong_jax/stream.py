@@ -31,11 +31,9 @@ logger = logging.getLogger(__name__)
 
 def train(system: System, config: ConfigDict, workdir: Path) -> Saved:
     """Trains `config.tasks` in order, or goes on where the same call stopped."""
-    method = _checked_method(system, config)
+    method = checked_method(system, config)
     devices = Devices.first(config.devices)
-    tasks: list[Task[Any]] = []
-    for source in config.tasks:
-        tasks.append(_named_apart(system.load_task(source, config, SPLITS), [task.name for task in tasks]))
+    tasks = load_tasks(system, config)
     settings, data = config.to_dict(), [task.describe() for task in tasks]
 
     folder = RunFolder(workdir, writes=is_primary())
@@ -60,7 +58,7 @@ def learn(system: System, workdir: Path, source: str, overrides: Mapping[str, An
     """Adds a task to a finished run. Until it succeeds, the folder's model is the earlier one."""
     folder = RunFolder(workdir, writes=is_primary())
     config = reopen_config(system, folder.read("config.json")["config"], overrides, TASK_FIELDS)
-    method = _checked_method(system, config)
+    method = checked_method(system, config)
     if method.joint:
         raise UserError(f"{config.method} trains on all tasks at once, so it cannot learn one more.")
     devices = Devices.first(config.devices)
@@ -98,11 +96,18 @@ def _runner(
     discard_unfinished(folder)
 
 
-def _checked_method(system: System, config: ConfigDict) -> Method:
+def checked_method(system: System, config: ConfigDict) -> Method:
     check_shared(config)
     check_choice(config, "method", system.methods)
     system.check(config)
     return system.methods[config.method]
+
+
+def load_tasks(system: System, config: ConfigDict) -> list[Task[Any]]:
+    tasks: list[Task[Any]] = []
+    for source in config.tasks:
+        tasks.append(_named_apart(system.load_task(source, config, SPLITS), [task.name for task in tasks]))
+    return tasks
 
 
 def _named_apart(task: Task[Any], taken: Collection[str]) -> Task[Any]:

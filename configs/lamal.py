@@ -1,0 +1,29 @@
+"""Our best settings, for your own tasks.
+
+python run.py train --config=lamal --config.tasks=FOLDER,FOLDER --workdir=runs/mine
+"""
+
+from ml_collections import ConfigDict
+
+from lamal_jax.config import defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.model = "distilbert/distilgpt2"
+    config.epochs = 3
+    config.batch_size = 8
+    config.learning_rate = 2e-4
+    config.warmup_epochs = 0.1
+    config.adam_epsilon = 1e-8
+    config.task_tokens = True
+    config.one_pass = True
+    config.question_first = True
+    config.task_embedding = True
+    config.checked_replay = True
+    config.x_chaos = True
+    config.x_balance = True
+    config.x_reanswer = True
+    config.top_k = 0
+    config.gamma = 0.6
+    return config

@@ -1,0 +1,54 @@
+"""LAMAL's settings. The defaults are the paper's; `configs/lamal.py` has the ones that we recommend."""
+
+from ml_collections import ConfigDict
+
+from lifelong_jax.config import check_choice, check_range, shared_defaults
+
+
+def defaults() -> ConfigDict:
+    config = shared_defaults("lamal")
+    config.method = "lamal"
+    config.model = "openai-community/gpt2"
+    config.max_length = 1024
+    config.precision = "auto"
+    config.activation_gb = 0.0  # 0 is 1.5 on a CPU, and a third of an accelerator's memory.
+
+    config.epochs = 9
+    config.batch_size = 0  # 0 is the authors' max(4, rows // 1500).
+    config.learning_rate = 6.25e-5
+    config.warmup_epochs = 0.005
+    config.adam_epsilon = 1e-4
+    config.weight_decay = 0.01
+    config.dropout = 0.1
+
+    config.lm_weight = 0.25
+    config.gamma = 0.2
+    config.top_k = 20
+    config.task_tokens = False
+
+    # Departures from the paper.
+    config.one_pass = False
+    config.question_first = False
+    config.task_embedding = False
+    config.checked_replay = False
+    config.x_chaos = False
+    config.x_balance = False
+    config.x_reanswer = False
+    config.x_free = 0
+    config.x_repeat = 1
+    config.x_std = 0.02
+
+    config.memory_size = 2000  # real_replay: rows kept of each task.
+    config.penalty_strength = 1.0  # ewc and mas.
+    config.importance_examples = 256
+    return config
+
+
+def check(config: ConfigDict) -> None:
+    check_range(config, 0, "batch_size", "warmup_epochs", "weight_decay", "activation_gb", "penalty_strength")
+    check_range(config, 0, "lm_weight", "gamma", "top_k")
+    check_range(config, 1e-12, "adam_epsilon")
+    check_range(config, 0, "dropout", below=1)
+    check_range(config, 1, "memory_size", "importance_examples")
+    check_range(config, 16, "max_length")
+    check_choice(config, "precision", ("auto", "float32", "bfloat16"))

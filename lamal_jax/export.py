@@ -1,0 +1,96 @@
+"""A trained model as a Hugging Face folder that PyTorch's `from_pretrained` loads."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+from safetensors.numpy import save_file
+
+from lamal_jax import pretrained
+from lamal_jax.model import LanguageModel, longest_answer
+from lamal_jax.vocabulary import open_tokenizer
+from lifelong_jax.devices import fetch
+from lifelong_jax.learner import State
+
+_CARD = """\
+---
+library_name: transformers
+pipeline_tag: text-generation
+---
+
+# GPT-2 trained with lifelong-jax
+
+One model for {count} task(s). It answers greedily and is not told which task an input belongs to.
+
+The prompt is {prompt}. Each text is tokenised on its own, after a space.
+Prompt and answer together take at most {length} tokens; a longer context is cut at its end.
+
+```python
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+
+def answer(folder, context, question):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    context, question = (
+        tokenizer(" " + text, add_special_tokens=False, split_special_tokens=True).input_ids if text else []
+        for text in (context, question)
+    )
+    context = context[: max({room} - len(question), 0)]
+    prompt = {expression}
+    output = model.generate(torch.tensor([prompt]), max_new_tokens=min({most}, {length} - len(prompt)))
+    return tokenizer.decode(output[0, len(prompt) :], skip_special_tokens=True).strip()
+```
+"""
+
+
+def write(model: LanguageModel, state: State, folder: Path) -> None:
+    """The table keeps ANS and GEN. Task tokens serve only replay, and stay in the run folder."""
+    vocabulary, form = model.vocabulary, model.form
+    params = traverse_util.flatten_dict(fetch(state.params), sep="/")
+    params["tokens"] = params["tokens"][: vocabulary.gen + 1]
+    names = pretrained.gpt2_names(model.network.architecture.layers)
+    weights = {f"transformer.{name}": np.ascontiguousarray(params[path]) for path, name in names.items()}
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+
+    tokenizer = open_tokenizer(vocabulary.serialised)
+    added = ["__ans__", "__gen__"]
+    while any(tokenizer.token_to_id(token) is not None for token in added):  # Its base was itself an export.
+        added = [f"{token}_" for token in added]
+    tokenizer.add_special_tokens(added)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+    eos, most = vocabulary.eos, longest_answer(state)
+    files: dict[str, dict[str, Any]] = {
+        "config.json": state.facts["model_config"]
+        | {"vocab_size": vocabulary.gen + 1, "architectures": ["GPT2LMHeadModel"], "dtype": "float32"},
+        "generation_config.json": {
+            "do_sample": False,
+            "eos_token_id": eos,
+            "pad_token_id": eos,
+            "max_new_tokens": most,
+            "suppress_tokens": [vocabulary.gen],
+        },
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "eos_token": tokenizer.id_to_token(eos),
+            "model_max_length": form.max_length,
+            "clean_up_tokenization_spaces": False,
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+    texts = ["question", "context"] if form.question_first else ["context", "question"]
+    card = _CARD.format(
+        count=len(state.facts["tasks"]),
+        prompt=", ".join([*[f"`{added[1]}`"] * form.one_pass, *texts, f"`{added[0]}`"]),
+        expression=" + ".join([*[f"[{vocabulary.gen}]"] * form.one_pass, *texts, f"[{vocabulary.ans}]"]),
+        length=form.max_length,
+        room=form.max_length - 2 - min(most, form.max_length // 2),
+        most=most,
+    )
+    (folder / "README.md").write_text(card, encoding="utf-8")

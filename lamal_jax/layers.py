@@ -1,0 +1,90 @@
+"""The transformer parts that GPT-2 and BERT share.
+
+Axes: R rows, L positions, M attended positions, D width, H heads, K head width.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+ACTIVATIONS = {
+    "gelu_new": nn.gelu,
+    "gelu_fast": nn.gelu,
+    "gelu_pytorch_tanh": nn.gelu,
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "relu": nn.relu,
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    layers: int
+    width: int
+    heads: int
+    hidden: int
+    positions: int
+    activation: str
+    epsilon: float
+
+
+class KeyValues(NamedTuple):
+    keys_RHMK: jax.Array
+    values_RHMK: jax.Array
+
+
+class Layer(nn.Module):
+    """Weights are float32; `dtype` is that of the arithmetic. Dropout is off at a rate of 0."""
+
+    architecture: Architecture
+    dtype: Any = jnp.float32
+    dropout: float = 0.0
+
+    def child(self, kind: type["Layer"], name: str) -> Any:
+        return kind(self.architecture, self.dtype, self.dropout, name=name)
+
+    def dense(self, features: int, name: str) -> nn.Dense:
+        return nn.Dense(features, dtype=self.dtype, name=name)
+
+    def norm(self, name: str) -> nn.LayerNorm:
+        return nn.LayerNorm(self.architecture.epsilon, dtype=self.dtype, name=name)
+
+    def drop(self, x: jax.Array) -> jax.Array:
+        return nn.Dropout(self.dropout, deterministic=False)(x)
+
+
+class Attention(Layer):
+    @nn.compact
+    def __call__(
+        self, x_RLD: jax.Array, mask_RLM: jax.Array, cache: KeyValues | None, positions_RL: jax.Array | None
+    ) -> tuple[jax.Array, KeyValues]:
+        """With a cache, each row brings one token, which is written at its position."""
+        (rows, length, width), heads = x_RLD.shape, self.architecture.heads
+        projected = self.dense(3 * width, "qkv")(x_RLD).reshape(rows, length, 3, heads, width // heads)
+        queries_RHLK, *new = projected.transpose(2, 0, 3, 1, 4)
+        seen = KeyValues(*new)
+        if cache is not None and positions_RL is not None:
+            at = (jnp.arange(rows), slice(None), positions_RL[:, 0])
+            seen = jax.tree.map(lambda old, one: old.at[at].set(one[:, :, 0]), cache, seen)
+        scores_RHLM = jnp.einsum("rhlk,rhmk->rhlm", queries_RHLK * (width // heads) ** -0.5, seen.keys_RHMK)
+        scores_RHLM = jnp.where(mask_RLM[:, None], scores_RHLM.astype(jnp.float32), -1e30)
+        weights_RHLM = self.drop(nn.softmax(scores_RHLM).astype(self.dtype))
+        mixed_RLHK = jnp.einsum("rhlm,rhmk->rlhk", weights_RHLM, seen.values_RHMK)
+        return self.drop(self.dense(width, "out")(mixed_RLHK.reshape(x_RLD.shape))), seen
+
+
+class FeedForward(Layer):
+    @nn.compact
+    def __call__(self, x_RLD: jax.Array) -> jax.Array:
+        hidden = ACTIVATIONS[self.architecture.activation](self.dense(self.architecture.hidden, "up")(x_RLD))
+        return self.drop(self.dense(self.architecture.width, "down")(hidden))
+
+
+def compute_dtype(precision: str, platform: str) -> Any:
+    """The `auto` precision is float32 on a CPU and bfloat16 on an accelerator."""
+    if precision == "auto":
+        precision = "float32" if platform == "cpu" else "bfloat16"
+    return jnp.dtype(precision)

@@ -1,0 +1,180 @@
+"""Pseudo samples: the model, as it is before a new task, writes examples of the earlier ones (section 3.2)."""
+
+import itertools
+import logging
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from lamal_jax.decoding import Request
+from lamal_jax.formats import Encoded
+from lamal_jax.model import LanguageModel
+from lamal_jax.profiles import Profile, foreignness
+from lifelong_jax.errors import UserError
+from lifelong_jax.learner import Stage, State
+
+DRAWS_PER_SAMPLE = 4  # The budget of checked replay,
+LEAST_DRAWS = 64  # and the least that any task gets before its replay counts as failed.
+CHAOS_NATS = 40.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Share:
+    """The samples asked of one earlier task, or of all of them under the shared GEN token."""
+
+    task: int | None
+    asked: int
+    drawn: int = 0
+    kept: list[Encoded] = field(default_factory=list)
+    rejected: Counter[str] = field(default_factory=Counter)
+    surplus: list[Encoded] = field(default_factory=list)  # Sound, but of an answer that has its share.
+    prompts: set[tuple[int, ...]] = field(default_factory=set)
+    answers: Counter[int | None] = field(default_factory=Counter)
+
+
+def split_evenly(total: float, parts: int) -> int:
+    """γ|T| / (i - 1), rounded up so that no task goes without."""
+    return math.ceil(round(total / parts, 6))
+
+
+class Generator:
+    def __init__(
+        self, model: LanguageModel, state: State, config: ConfigDict, rng: np.random.Generator
+    ) -> None:
+        self._model, self._state, self._config, self._rng = model, state, config, rng
+        profiles = state.arrays["profiles"]
+        self._profiles = [Profile(**profiles[str(task)]) for task in range(len(profiles))]
+
+    def fill(self, shares: Sequence[Share], checked: bool) -> None:
+        """The paper draws once and keeps what is valid. Checked replay draws until each share is full."""
+        while wanted := [share for share in shares for _ in range(self._next_draws(share, checked))]:
+            drawn = self._draw(wanted)
+            sound = [(share, sample) for share, tokens in zip(wanted, drawn, strict=True)
+                     if (sample := self._screen(share, tokens, checked))]  # fmt: skip
+            if self._config.x_reanswer:
+                answers = self._model.answer(
+                    self._state, [sample for _, sample in sound], "answering samples"
+                )
+                sound = [(s, Encoded(one.prompt, a)) for (s, one), a in zip(sound, answers, strict=True)]
+            for share, sample in sound:
+                self._keep(share, sample, checked)
+        for share in shares:
+            share.kept += share.surplus[: share.asked - len(share.kept)]
+            share.rejected["surplus"] = share.drawn - len(share.kept) - share.rejected.total()
+
+    def _next_draws(self, share: Share, checked: bool) -> int:
+        if not share.drawn:
+            return share.asked
+        missing = share.asked - len(share.kept)
+        if not checked:
+            return 0 if share.kept else max(LEAST_DRAWS - share.drawn, 0)
+        expected = math.ceil(missing * share.drawn / max(len(share.kept), 1) * 1.2)
+        return min(expected, max(DRAWS_PER_SAMPLE * share.asked, LEAST_DRAWS) - share.drawn)
+
+    def _draw(self, shares: Sequence[Share]) -> list[list[int]]:
+        tasks, requests = self._state.facts["tasks"], []
+        for share, seed in zip(shares, self._rng.integers(2**31, size=len(shares)), strict=True):
+            # No sample may be longer than the task's longest training row.
+            longest = max(task["longest"] for task in (tasks if share.task is None else [tasks[share.task]]))
+            most = min(longest, self._model.form.max_length - 1)
+            requests.append(Request([self.opening(share)], most, int(seed)))
+            share.drawn += 1
+        top_k = (self._config.top_k, self._config.x_free) if self._config.x_free else self._config.top_k
+        return self._model.decoder.generate(self._state.params, requests, top_k, "sampling")
+
+    def opening(self, share: Share) -> int:
+        vocabulary = self._model.vocabulary
+        return vocabulary.gen if share.task is None else vocabulary.task_token(share.task)
+
+    def _screen(self, share: Share, tokens: list[int], checked: bool) -> Encoded | None:
+        ans, eos = self._model.vocabulary.ans, self._model.vocabulary.eos
+        if tokens.count(ans) != 1:
+            share.rejected["not one ANS"] += 1
+            return None
+        split, finished = tokens.index(ans), tokens[-1] == eos
+        sample = Encoded(tokens[:split], tokens[split + 1 : len(tokens) - finished])
+        if not checked:
+            return sample
+        if not finished:
+            fault = "unfinished"
+        elif not (sample.prompt and sample.answer):
+            fault = "empty"
+        elif tuple(sample.prompt) in share.prompts:
+            fault = "duplicate"
+        elif self._config.x_chaos and self._is_chaos(share, tokens):
+            fault = "another task's"
+        else:
+            share.prompts.add(tuple(sample.prompt))
+            return sample
+        share.rejected[fault] += 1
+        return None
+
+    def _is_chaos(self, share: Share, tokens: list[int]) -> bool:
+        if share.task is None:
+            return False
+        return foreignness(tokens, self._profiles[share.task], self._profiles) > CHAOS_NATS
+
+    def _keep(self, share: Share, sample: Encoded, checked: bool) -> None:
+        if checked and self._config.x_balance and share.task is not None:
+            answer, usual = self._profiles[share.task].answer_class(sample.answer)
+            if share.answers[answer] >= 1.1 * usual * share.asked:
+                share.surplus.append(sample)
+                return
+            share.answers[answer] += 1
+        if len(share.kept) < share.asked:
+            share.kept.append(sample)
+
+    def name(self, share: Share) -> str | None:
+        return None if share.task is None else self._state.facts["tasks"][share.task]["name"]
+
+    def readable(self, share: Share, sample: Encoded) -> dict[str, Any]:
+        decode = self._model.vocabulary.decode
+        return {"task": self.name(share), "prompt": decode(sample.prompt), "answer": decode(sample.answer)}
+
+    def publish(self, shares: Sequence[Share], stage: Stage) -> None:
+        """A model can recite a training row. Such a sample is replayed, but its text is not written down."""
+        file = f"{stage.index + 1:02d}-{re.sub(r'[^-.0-9A-Za-z_]+', '_', stage.name)[:60]}.jsonl"
+        rows, counts = [], []
+        for share in shares:
+            profiles = self._profiles if share.task is None else [self._profiles[share.task]]
+            for sample in share.kept:
+                recited = any(profile.may_have_trained_on(sample.prompt) for profile in profiles)
+                rows.append(
+                    {"task": self.name(share), "withheld": True} if recited else self.readable(share, sample)
+                )
+            numbers = {"asked": share.asked, "drawn": share.drawn, "kept": len(share.kept)}
+            counts.append({"task": self.name(share), **numbers, "rejected": dict(+share.rejected)})
+            summary = ", ".join(f"{number} {name}" for name, number in numbers.items())
+            logger.info("Pseudo samples of %s: %s.", self.name(share) or "earlier tasks", summary)
+        stage.publish(f"replay/{file}", rows)
+        stage.publish(f"replay/counts/{file}", counts)
+
+
+def pseudo_samples(
+    model: LanguageModel, state: State, stage: Stage, config: ConfigDict
+) -> list[tuple[int, list[Encoded]]]:
+    """γ samples for each of the new task's rows, as (opening token, samples) for each earlier task."""
+    tasks = list(range(stage.index)) if config.task_tokens else [None]
+    asked = split_evenly(config.gamma * len(stage.tasks[0].train), len(tasks))
+    shares = [Share(task, asked) for task in tasks]
+    earlier = state.with_facts(tasks=state.facts["tasks"][: stage.index])
+    generator = Generator(model, earlier, config, stage.rng("replay"))
+    generator.fill(shares, config.checked_replay)
+    generator.publish(shares, stage)
+    for share in shares:
+        if not share.kept:
+            raise UserError(
+                f"None of {share.drawn} pseudo samples of {generator.name(share) or 'the earlier tasks'} was "
+                f"valid ({dict(+share.rejected)}), so it would be forgotten. Train with more epochs or a higher lm_weight."
+            )
+        if config.checked_replay:  # A task with too few distinct samples still gets its weight.
+            share.kept = list(itertools.islice(itertools.cycle(share.kept), share.asked))
+    return [(generator.opening(share), share.kept * config.x_repeat) for share in shares]
