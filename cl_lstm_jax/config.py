@@ -1,0 +1,40 @@
+"""CL-LSTM's settings. docs/cl_lstm.md describes each."""
+
+from ml_collections import ConfigDict
+
+from lifelong_jax.config import check_range, shared_defaults
+
+
+def defaults() -> ConfigDict:
+    config = shared_defaults("cl_lstm")
+    config.method = "cl_lstm"
+    config.exemplars = 50  # Rows kept of each earlier task.
+    config.replay_share = 0.25  # Exemplars are repeated until they are this share of an epoch.
+
+    config.embedding_size = 128
+    config.hidden_size = 64
+    config.subwords = False
+    config.constrained = False
+
+    config.epochs = 4
+    config.patience = 3
+    config.min_epoch_examples = 10_000  # A smaller task is repeated within each epoch.
+    config.batch_size = 32
+    config.learning_rate = 0.01  # Falls linearly to zero over a task's epochs.
+    config.dropout = 0.3
+    config.word_dropout = 0.05
+    config.rare_word_dropout = 0.5  # A word seen n times is also dropped with probability this / (this + n).
+    config.intent_weight = 0.2  # At 0, intents are neither learned nor scored.
+
+    config.distillation_weight = 0.1
+    config.penalty_strength = 10.0
+    config.importance_examples = 512
+    config.module_scores = False
+    return config
+
+
+def check(config: ConfigDict) -> None:
+    check_range(config, 1, "embedding_size", "hidden_size", "batch_size", "importance_examples")
+    check_range(config, 0, "exemplars", "patience", "min_epoch_examples", "rare_word_dropout")
+    check_range(config, 0, "intent_weight", "distillation_weight", "penalty_strength")
+    check_range(config, 0, "replay_share", "dropout", "word_dropout", below=1)

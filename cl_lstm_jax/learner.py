@@ -1,0 +1,149 @@
+"""What the stream loop and the commands ask of CL-LSTM."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from cl_lstm_jax import batches, export, metrics, model, routed, router, tagging
+from cl_lstm_jax.lexicon import trim
+from cl_lstm_jax.methods import METHODS
+from cl_lstm_jax.tasks import Input, Utterance
+from cl_lstm_jax.training import Training
+from lifelong_jax.devices import Devices
+from lifelong_jax.errors import UserError
+from lifelong_jax.learner import Evaluation, Lesson, Stage, State
+from lifelong_jax.step import Tree
+from lifelong_jax.task import Task
+
+
+@dataclass
+class TaggerLearner:
+    config: ConfigDict
+    devices: Devices
+    precision: str = "float32"
+
+    def initial(self) -> State:
+        return model.untrained(self.config)
+
+    def rows(self, task: Task[Utterance], split: str) -> Sequence[Utterance]:
+        rows = task.rows(split)
+        if self.config.intent_weight:
+            return rows
+        if rows and not any(row.tags for row in rows):
+            raise UserError(f"{task.name} has only intents, and intent_weight=0 leaves those out.")
+        return [Utterance(row.tokens, row.tags, None) for row in rows]
+
+    def training_rows(self, stage: Stage) -> list[Utterance]:
+        return [row for task in stage.tasks for row in self.rows(task, "train")]
+
+    def prepare(self, state: State, stage: Stage) -> State:
+        return model.add_words_and_labels(state, self.training_rows(stage), stage)
+
+    def lesson(self, state: State, stage: Stage) -> Lesson:
+        config, exemplars = self.config, [Utterance(*row) for row in state.facts.get("exemplars", [])]
+        encoded = model.lexicon_of(state).encode(self.training_rows(stage) + exemplars)
+        repeats = batches.repeats([len(task.train) for task in stage.tasks], len(exemplars), config)
+        plan = batches.Plan(encoded, repeats, config, self.devices.count)
+        training = Training(state, METHODS[config.method], config)
+        constants = {
+            "rate": np.float32(config.learning_rate),
+            "updates": np.int32(plan.updates * config.epochs),
+            "seed": np.int32(stage.rng("dropout").integers(2**31)),
+            "arrays": {name: tree for name, tree in state.arrays.items() if name not in routed.OWN_ARRAYS},
+        }
+
+        def validate(params: Tree) -> float:
+            """The mean of the stage's own tasks' scores: earlier validation sets are gone."""
+            splits = [self.rows(task, "valid") for task in stage.tasks if task.valid]
+            scores = [_score(rows, self._tag(state.with_arrays(params=params), rows)) for rows in splits]
+            return float(np.mean([np.mean(list(each.values())) for each in scores]))
+
+        return Lesson(
+            training.step,
+            training.init_optimizer,
+            lambda epoch: plan.epoch(functools.partial(stage.rng, "batches", epoch)),
+            constants,
+            validate if any(task.valid for task in stage.tasks) else None,
+            config.patience,
+        )
+
+    def consolidate(self, state: State, stage: Stage) -> State:
+        """Draws the task's exemplars. Methods that replay nothing keep none."""
+        if routed.is_routed(state) or METHODS[self.config.method].joint:
+            return state
+        rows = self.training_rows(stage)
+        chosen = stage.rng("exemplars").permutation(len(rows))[: self.config.exemplars]
+        return state.with_facts(
+            exemplars=[*state.facts.get("exemplars", []), *(list(rows[i]) for i in chosen)]
+        )
+
+    def evaluate(self, state: State, task: Task[Utterance], split: str) -> Evaluation:
+        rows = self.rows(task, split)
+        if not rows:
+            return Evaluation({})
+        answers, routes = self._answer(state, rows)
+        scores = _score(rows, answers)
+        if routes and task.name in state.facts["routes"]:
+            scores["routing_accuracy"] = 100 * float(
+                np.mean([route["task"] == task.name for route in routes])
+            )
+        if self.config.module_scores and not routes:
+            for module in range(state.facts["cell"]["modules"]):
+                alone = _score(rows, self._tag(state, rows, module))
+                scores |= {f"{metric}/module_{module}": value for metric, value in alone.items()}
+        return Evaluation(scores)
+
+    def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
+        """An input without words gets no slots, no intent and no task."""
+        blank = {"task": None, "confidence": None} if routed.is_routed(state) else {}
+        results = [{"tokens": [], "tags": [], "slots": [], "intent": None} | blank for _ in inputs]
+        worded = [index for index, given in enumerate(inputs) if given.tokens]
+        if not worded:
+            return results
+        answers, routes = self._answer(
+            state, [Utterance(inputs[index].tokens, None, None) for index in worded]
+        )
+        for place, (index, answer) in enumerate(zip(worded, answers, strict=True)):
+            results[index] = _describe(inputs[index], answer) | (routes[place] if routes else {})
+        return results
+
+    def export(self, state: State, folder: Path) -> None:
+        export.write(self.config, state, folder)
+
+    def _tag(
+        self, state: State, rows: Sequence[Utterance], only_module: int | None = None
+    ) -> list[Utterance]:
+        return tagging.tag(state, rows, self.devices, self.config.constrained, only_module)
+
+    def _answer(
+        self, state: State, rows: Sequence[Utterance]
+    ) -> tuple[list[Utterance], list[dict[str, Any]]]:
+        """The labelled rows and, from a routed model, the task that each went to."""
+        if not routed.is_routed(state):
+            return self._tag(state, rows), []
+        probability_BK = router.probabilities(state.arrays["router"], rows)
+        choice_B, answers = probability_BK.argmax(1), list(rows)
+        for number in np.unique(choice_B):
+            members = np.flatnonzero(choice_B == number).tolist()
+            tagged = self._tag(routed.expert(state, number), [rows[index] for index in members])
+            for index, answer in zip(members, tagged, strict=True):
+                answers[index] = answer
+        chosen = zip(choice_B.tolist(), probability_BK.max(1).round(4).tolist(), strict=True)
+        return answers, [{"task": state.facts["routes"][number], "confidence": p} for number, p in chosen]
+
+
+def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> dict[str, float]:
+    return metrics.score(gold, [row.tags or () for row in answers], [row.intent for row in answers])
+
+
+def _describe(given: Input, answer: Utterance) -> dict[str, Any]:
+    tags, slots = list(answer.tags or ()), []
+    for label, start, end in metrics.spans(tags):
+        text = given.text[given.offsets[start][0] : given.offsets[end - 1][1]]
+        slots.append({"label": label, "text": text, "value": trim(text), "start": start, "end": end})
+    return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent}
