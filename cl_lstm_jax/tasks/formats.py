@@ -39,7 +39,7 @@ def read_utterances(path: Path, options: Mapping[str, str]) -> list[Utterance]:
     elif has_fields(path):
         rows = _read_fields(path, options)
     else:
-        first = opening(path)
+        first = opening(path).partition("\n")[0]
         inline = "<=>" in first or all(
             is_tag(word.rpartition(":")[2]) and ":" in word for word in first.split()
         )

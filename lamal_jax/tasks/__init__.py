@@ -40,10 +40,10 @@ def load(source: str, config: ConfigDict, splits: Collection[str] = SPLITS) -> T
     if parsed.place.startswith("tfds:"):
         from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
 
-        parsed.check([*SHARED_OPTIONS, *OPTIONS])
+        parsed.check([*SHARED_OPTIONS, *OPTIONS, *(f"{split}_split" for split in SPLITS)])
         options, metric = parsed.options, ""
         name = options.get("name") or re.sub(r"\W+", "_", parsed.place.removeprefix("tfds:"))
-        readers = builders.tfds_readers(parsed.place, Fields.from_options(options).example)
+        readers = builders.tfds_readers(parsed.place, options, Fields.from_options(options).example)
     else:
         folder = find_folder(parsed, BUILT_IN, OPTIONS)
         parsed, name, options = folder.source, folder.name, folder.options
@@ -94,19 +94,12 @@ def _drawn(readers: Readers, wanted: set[str]) -> Readers:
 
 def _read_file(folder: Folder, split: str) -> list[Example]:
     path, fields = folder.files[split], Fields.from_options(folder.options)
-    if path.suffix.lower() == ".json" and _is_squad(opening(path)):
+    if path.suffix.lower() == ".json" and re.match(r'\{[^[]*"data"\s*:\s*\[', opening(path)):
         if split == "test" and folder.prefix in ("woz.en", "wikisql"):
             return read_lamol_test(path, folder.prefix)
         return list(read_squad(path))
     wanted = [fields.context + fields.question, fields.answer]
     return list(read_records(path, fields.example, wanted, folder.options.get("quoting", "csv")))
-
-
-def _is_squad(first_line: str) -> bool:
-    """Tells one JSON document from the JSON lines that some tools also save as .json."""
-    return first_line.startswith("{") and bool(
-        re.search(r'^\{\s*$|"data"\s*:\s*\[|"version".*,\s*$', first_line)
-    )
 
 
 def _chosen_metric(options: Mapping[str, str]) -> str:

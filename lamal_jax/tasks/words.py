@@ -13,8 +13,9 @@ def _kind(character: str) -> str:
 @lru_cache(maxsize=2**16)
 def _split(word: str) -> tuple[str, ...]:
     pieces: list[str] = []
-    for kind, run in groupby(word, _kind):
-        pieces += run if kind == "P" else ["".join(run)]
+    for kind, characters in groupby(word, _kind):
+        run = "".join(characters)
+        pieces += list(run) if kind == "P" else [run]
     return tuple(pieces)
 
 

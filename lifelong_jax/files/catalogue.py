@@ -99,6 +99,9 @@ class Dataset(Generic[Row]):
     def read(self, split: str) -> Sequence[Row]:
         if self.folder:
             return self.parse_split(self.folder, split)
+        if not self.entry.downloads:
+            directions = self.entry.directions(self.entry.files(self.entry.splits), self.data_dir)
+            raise UserError(f"{self.entry.name} is not downloaded automatically. {directions}")
         from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
 
         return builders.read_built(self, split)

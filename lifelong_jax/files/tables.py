@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +26,7 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _QUOTING = {"csv": csv.QUOTE_MINIMAL, "none": csv.QUOTE_NONE}
 _HEADER_WITHIN_LINES = 20
+_OPENING_CHARACTERS = 20_000
 
 _log = logging.getLogger(__name__)
 
@@ -105,12 +107,21 @@ def read_json_list(path: Path, make: Callable[[Record], Made]) -> Iterator[Made]
 
 
 def opening(path: Path) -> str:
-    """The start of a file's first line that is not blank, however long that line is."""
+    """A file's first characters after any white space, however long its lines are."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(10_000).lstrip().partition("\n")[0]
+            return file.read(_OPENING_CHARACTERS).lstrip()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def field_names(path: Path) -> set[str]:
+    """What the opening of a table or JSON file may name its fields: enough to tell what the file is for."""
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        return set(map(column_key, re.findall(r'"([^"]*)"\s*:', opening(path))))
+    lines = [re.split(f"[{_DELIMITERS}]", line) for line in opening(path).splitlines()]
+    header = next((cells for cells in lines if sum(map(bool, cells)) > 1), [])
+    return {column_key(cell.strip('" ')) for cell in header}
 
 
 def read_records(

@@ -1,0 +1,153 @@
+"""The built-in tasks: small files of our own in each published format, and the real files if given."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from cl_lstm_jax import tasks as cl_lstm
+from lamal_jax import tasks as lamal
+from lamal_jax.metrics import score
+from lifelong_cli import data
+from lifelong_jax.errors import UserError
+from lifelong_jax.files.catalogue import catalogue
+
+
+def load_test(name, folder, settings):
+    return lamal.load(name, settings(data_dir=folder), ("test",)).test
+
+
+def test_srl(write, settings):
+    text = (
+        "WIKI1_0\t1\nThe club -LRB- est. 1870 -RRB- does n't row on `` the Dee '' .\n6\trow\t1\n"
+        "where\tdoes\tsomething\trow\t_\t_\t_\t?\ton `` the Dee '' ### the Dee\n"
+    )
+    (row,) = load_test("srl", write({"srl/wiki1.test.qa": text}), settings)
+    assert row[:3] == (
+        "the club ( est . 1870 ) doesn ' t row on the dee .",
+        "where does something row?",
+        ("on the dee",),
+    )
+
+
+def test_woz(write, settings):
+    def turn(text, acts, *beliefs):
+        state = [
+            {"act": "request" if slot == "slot" else "inform", "slots": [[slot, value]]}
+            for slot, value in beliefs
+        ]
+        return {"transcript": text, "system_acts": acts, "belief_state": state}
+
+    thai = ("food", "thai")
+    turns = [
+        turn("Thai, please", [], thai),
+        turn("East. Phone?", ["area", ["food", "thai"]], ("slot", "phone"), thai, ("area", "east")),
+        turn("Bye", [], thai, ("area", "east")),
+    ]
+    rows = load_test("woz", write({"woz/woz_test_en.json": json.dumps([{"dialogue": turns}] * 2)}), settings)
+    assert [row.answers[0] for row in rows] == ["food : thai ;", "area : east ; phone", "none"] * 2
+    assert rows[1].context == "area , food : thai - - east . phone ?"
+    assert [row.group for row in rows] == ["en_0"] * 3 + ["en_1"] * 3
+
+
+def test_wikisql(write, settings):
+    question = {
+        "table_id": "t",
+        "question": "Top no.?",
+        "sql": {"sel": 1, "agg": 1, "conds": [[0, 0, "U-21"], [1, 2, 9]]},
+    }
+    files = {
+        "wikisql/test.jsonl": [question],
+        "wikisql/test.tables.jsonl": [{"id": "t", "header": ["Team", "No."]}],
+    }
+    (row,) = load_test("wikisql", write(files), settings)
+    assert row.context.startswith("the table has columns team , no . and key words max , min")
+    assert row.context.endswith("condops - - top no . ?")
+    assert row.answers == ("select max no . from table where team = u - 21 and no . < 9",)
+    assert score("lfem", row.answers, [row]) == [100]
+
+
+def test_yahoo_is_sampled_the_same_for_every_seed(write, settings, monkeypatch):
+    monkeypatch.setattr(lamal, "CLASSIFICATION_SIZES", {"train": 30, "test": 8})
+    lines = "".join(f'"{i % 10 + 1}","Why {i}?","","Say ""so"" \\\\n"\n' for i in range(50))
+    folder = write({"yahoo/train.csv": lines, "yahoo/test.csv": lines})
+    task = lamal.load("yahoo", settings(data_dir=folder))
+    assert (len(task.train), len(task.valid), len(task.test), task.complete) == (30, 8, 8, False)
+    assert not set(task.train) & set(task.valid)
+    assert task == lamal.load("yahoo", settings(data_dir=folder, seed=5))
+    by_context = {row.context: row for row in (*task.train, *task.valid)}
+    sports = [row for i in range(5, 50, 10) if (row := by_context.get(f'Why {i}? Say "so" \\\\n'))]
+    assert {row.answers for row in sports} == {("Sports",)}
+
+
+def test_a_missing_or_damaged_file_is_named(write, settings):
+    folder = write({"sst/test_binary_sent.csv": "label,sentence\n7,odd\n"})
+    with pytest.raises(UserError, match=r"Fetch https://\S+/train_binary_sent.csv and put it in .*sst"):
+        lamal.load("sst", settings(data_dir=folder))
+    with pytest.raises(UserError, match=r"test_binary_sent.csv is not in the format of sst"):
+        load_test("sst", folder, settings)
+
+
+@pytest.mark.parametrize(
+    "name", ["sst", "srl", "woz", "atis", "snips", "weather_reminder", "restaurant", "movie"]
+)
+def test_real_files_have_the_papers_sizes(real_data, settings, name):
+    tasks = lamal if name in lamal.BUILT_IN else cl_lstm
+    task = tasks.load(name, settings())
+    assert task.describe()["sizes"] == catalogue()[name].sizes
+    assert task.complete
+
+
+def test_real_woz(real_data, settings):
+    task = lamal.load("woz", settings())
+    assert [sum(row.answers == ("none",) for row in rows) for rows in (task.train, task.test)] == [814, 532]
+    capped = lamal.load("woz", settings(max_test_examples=100, seed=3))
+    assert capped.test == lamal.load("woz", settings(max_test_examples=100)).test
+    assert not capped.complete
+
+
+@pytest.mark.parametrize("name", lamal.DEMO + cl_lstm.DEMO)
+def test_samples_share_no_input_between_splits(settings, name):
+    task = (lamal if name in lamal.DEMO else cl_lstm).load(name, settings())
+    inputs = [row[0] for row in (*task.train, *task.valid, *task.test)]
+    assert len(set(inputs)) == len(inputs) >= 220
+    assert task.source == name
+
+
+def test_commands(capsys):
+    data.list_tasks()
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]]
+    assert sorted(listed) == sorted(lamal.BUILT_IN + cl_lstm.BUILT_IN)
+    data.show("demo_reviews", "")
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "demo_reviews: 160 train, 20 valid, 40 test; scored by em"
+    assert json.loads(lines[3])["question"] == "Is this review good or bad?"
+    with pytest.raises(UserError, match="Did you mean 'snips'"):
+        data.prepare("snps", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "system"),
+    [
+        ("train.csv", "text,label\nmy intent,a\n", "lamal"),
+        ("train.csv", "Export\nText;Intent\nhi;a\n", "cl_lstm"),
+        ("train.jsonl", [{"context": "tokens", "answer": "a"}], "lamal"),
+        ("train.jsonl", [{"tokens": ["hi"], "tags": ["O"]}], "cl_lstm"),
+        ("train", "hi:O <=> a\n", "cl_lstm"),
+        ("train/seq.in", "hi\n", "cl_lstm"),
+    ],
+)
+def test_system_of_a_folder(write, name, content, system):
+    assert data.system_of(str(write({name: content}))) == system
+
+
+def test_reading_local_files_imports_neither_jax_nor_tfds(write):
+    folder = write({f"slu/atis/{split}": "hi:O <=> a\n" for split in ("train", "valid", "test")})
+    code = (
+        "import sys, lamal_jax.metrics, cl_lstm_jax.metrics; from lifelong_cli import data; "
+        "data.prepare('demo_places', ''); data.prepare('atis', sys.argv[1]); "
+        "print({'jax', 'tensorflow_datasets'} & set(sys.modules))"
+    )
+    result = subprocess.run([sys.executable, "-c", code, folder], capture_output=True, text=True, check=True)
+    assert result.stdout.splitlines()[1:] == ["atis: 1 train, 1 valid, 1 test", "set()"]

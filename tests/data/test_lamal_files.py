@@ -1,0 +1,173 @@
+"""A user's own files for LAMAL."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from lamal_jax.metrics import score
+from lamal_jax.tasks import Example, as_input, load, read_inputs
+from lifelong_jax.errors import UserError
+
+ROWS = [Example("Café, ouvert", "", ("NA",)), Example("東京", "", ("1",))]
+
+
+@pytest.fixture
+def read(write, settings):
+    return lambda files, options="": load(f"{write(files)}{options}", settings(), ("test",))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("test.csv", 'text,label\n"Café, ouvert",NA\n東京,1\n'),
+        ("test.csv", '\ufeffText, LABEL\r\n\r\n"Cafe\u0301, ouvert", NA\r\n,\r\n東京,1'),
+        ("Test.CSV", "Export of reviews;;\n\ntext;label;\nCafé, ouvert;NA;\n東京;1;\n"),
+        ("test.tsv", "id\tlabel\tsentence\n7\tNA\tCafé, ouvert\n8\t1\t東京\n"),
+        (
+            "test.jsonl",
+            '\ufeff{"Context": "Café, ouvert", "answer": ["NA"]}\r\n\r\n{"text": "東京", "label": 1}',
+        ),
+        ("test.json", '[{"context": "Café, ouvert", "answer": "NA"},\n {"context": "東京", "answer": 1}]'),
+        (
+            "test.json",
+            [{"context": "Café, ouvert", "answers": {"text": ["NA"]}}, {"context": "東京", "answer": 1}],
+        ),
+    ],
+)
+def test_formats_give_the_same_rows(read, name, content):
+    assert read({name: content}).test == ROWS
+
+
+@hypothesis_settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(
+        st.tuples(*[st.text('aé,;"\t\n|', min_size=1).map(str.strip).filter(bool)] * 2),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from(",;\t"),
+)
+def test_what_the_csv_module_writes_is_read_back(read, rows, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("text", "label"), *rows])
+    assert [(row.context, *row.answers) for row in read({"test.csv": text.getvalue()}).test] == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("test.jsonl", '{"text": "a", "label": "b"}\n\n{"text": ', "test.jsonl, line 3: invalid JSON"),
+        ("test.jsonl", [{"text": "a", "label": None}], "line 1: no answer"),
+        ("test.jsonl", [{"body": "a", "label": "b"}], "line 1: no context"),
+        ("test.jsonl", [{"text": ["a"], "label": "b"}], "line 1: the context must be text"),
+        ("test.jsonl", [{"text": "\ud83d", "label": "b"}], "line 1: .* surrogate"),
+        ("test.jsonl", "\n", "has no rows"),
+        pytest.param("test.jsonl", "x" * 1_000_001, "line 1: .* limit of 1,000,000", id="long"),
+        ("test.csv", 'text,label\n"two\nlines",a\nb,\n', "line 4: no answer"),
+        ("test.csv", "text,label\nyes, really,a\n", "line 2: 3 fields where the header has 2"),
+        ("test.csv", 'text,label\n"open,a\nb,c\n', "line 2: a quoted field is not closed"),
+        ("test.csv", "text,label\na,b\ntext,label\n", "line 3: the header is repeated"),
+        ("test.csv", "text,Text,label\na,b,c\n", "two columns are called 'text'"),
+        ("test.csv", "a,b\n", "no header line"),
+        ("test.csv", "text,label\ncafé,a\n".encode("cp1252"), "not UTF-8"),
+        ("test.xlsx", "PK", "save it as .csv"),
+        ("test.json", {"data": [{"title": "t"}]}, "not in SQuAD's format"),
+    ],
+)
+def test_a_broken_file_is_reported_with_its_place(read, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read({name: content})
+
+
+def test_options_come_from_task_json_and_the_source(write, settings, monkeypatch):
+    options = {"context_column": "Body", "answer_column": "tags", "answer_separator": "/", "metric": "em"}
+    folder = write({"test.tsv": 'body\ttags\n"Fine" film\ta / b\n', "task.json": options})
+    monkeypatch.chdir(folder.parent)
+    task = load("mine/?question=Good%2C or bad?&metric=nF1&quoting=none", settings(), ("test",))
+    assert (task.name, task.metric) == ("mine", "nf1")
+    assert task.test == [Example('"Fine" film', "Good, or bad?", ("a", "b"))]
+    assert as_input({"text": '"Fine" film', "question": "Good, or bad?"})[:2] == task.test[0][:2]
+    monkeypatch.chdir(os.sep)
+    assert "," not in task.source
+    assert load(task.source, settings(), ("test",)) == task
+    with pytest.raises(UserError, match="Did you mean 'question'"):
+        load(f"{folder}?qestion=x", settings())
+
+
+@pytest.mark.parametrize(
+    ("answers", "metric"),
+    [(["very good", "good"] * 2, "em"), (["-1", "1"], "em"), (["in York", "at noon", "two"], "nf1")],
+)
+def test_the_default_metric_suits_the_answers(read, answers, metric):
+    assert read({"test.jsonl": [{"text": "x", "answer": answer} for answer in answers]}).metric == metric
+
+
+def squad(*paragraphs):
+    def qas(number, answers):
+        return [{"id": number, "question": "q?", "answers": [{"text": answer} for answer in answers]}]
+
+    listed = [{"context": context, "qas": qas(number, answers)} for context, number, *answers in paragraphs]
+    return {"version": "1.1", "data": [{"paragraphs": listed}]}
+
+
+def test_squad_json(read):
+    task = read({"test-v1.1.json": json.dumps(squad(("In York.", "a", "York", "In York")), indent=2)})
+    assert task.test == [Example("In York.", "q?", ("York", "In York"))]
+
+
+def test_lamol_folders_pair_with_their_answer_files(read):
+    sql = {"sql": {"sel": 1, "agg": 0, "conds": []}, "table": {"header": ["a", "Goals"]}}
+    files = {
+        "woz.en_to_squad-test-v2.0.json": squad(
+            ("bye", 10, "none"), ("hi", 11, "none"), ("thai", 9, "food : thai ;")
+        ),
+        "woz.en_answers.json": json.dumps(
+            [["en_0_0", "food: thai;"], ["en_0_1", "None"], ["en_1_0", "None"]]
+        ),
+        "wikisql_to_squad-test-v2.0.json": squad(("table", 0, "select goals from table")),
+        "wikisql_answers.json": json.dumps([sql]),
+    }
+    with pytest.raises(UserError, match="several tasks"):
+        read(files)
+    woz, wikisql = read(files, "?prefix=woz.en"), read(files, "?prefix=wikisql")
+    assert (woz.name, woz.metric, wikisql.metric) == ("woz.en", "dsem", "lfem")
+    assert [(row.context, row.group) for row in woz.test] == [
+        ("thai", "en_0"),
+        ("bye", "en_0"),
+        ("hi", "en_1"),
+    ]
+    assert score("lfem", ["select goal from table"], wikisql.test) == [100]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("in.txt", "\n{a}\n\nb", [("", ""), ("{a}", ""), ("", ""), ("b", "")]),
+        ("in", '{"text": "a", "question": "q"}\n\n', [("a", "q"), ("", "")]),
+        ("in.csv", "text\na\n\nb\n", [("a", ""), ("b", "")]),
+        ("in.csv?question=q&context_column=body", "id,body\n1,a\n2,\n", [("a", "q"), ("", "q")]),
+        ("in.txt?question=q", "a\n", [("a", "q")]),
+    ],
+)
+def test_inputs(write, name, content, expected):
+    folder = write({name.partition("?")[0]: content})
+    assert [row[:2] for row in read_inputs(Path(folder, name))] == expected
+
+
+def test_standard_input_is_read_as_it_arrives():
+    code = "from lamal_jax.tasks import read_inputs; print(ascii(next(read_inputs(None)).context))"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        process.stdin.write("é\n".encode())
+        process.stdin.flush()
+        assert process.stdout.readline().strip() == rb"'\xe9'"
