@@ -1,0 +1,81 @@
+"""The tables of one run."""
+
+from collections.abc import Iterator
+
+from lifelong_jax.report.papers import published
+from lifelong_jax.report.runs import Run, read_rows
+from lifelong_jax.report.settings import Setting, unique
+from lifelong_jax.report.tables import Cell, Table
+
+INTERVAL = "95% interval (±)"
+_SUMMARIES = ("forgetting", "backward_transfer", "forward_transfer")
+_SAMPLES_PER_STAGE = 12
+
+
+def summary(run: Run) -> Table:
+    setting = Setting({}, [run])
+    sources = unique(source for metric in run.metrics for source in published(setting, metric))
+    rows: list[list[Cell]] = []
+    for metric in run.metrics:
+        theirs = next(iter(published(setting, metric).values()), None)
+        others = [run.summary(metric, name) for name in _SUMMARIES]
+        rows.append([metric, run.summary(metric), run.interval(metric), theirs, *others])
+    header = ["metric", "average", INTERVAL, "paper", *(name.replace("_", " ") for name in _SUMMARIES)]
+    notes = [f"The average is over each task's {split_name(run)} score after the last stage."]
+    if not run.finished:
+        done = len(run.results["stages"])
+        notes = [f"Unfinished, after {done} of {len(run.stages)} stages: the average counts unlearned tasks."]
+    if run.unscored:
+        notes.append(f"It leaves out {', '.join(run.unscored)}, whose rows could not be found.")
+    if sources:
+        notes.append(f"Paper: {', '.join(sources)}.")
+    return Table("summary", "Summary", header, rows, " ".join(notes)).without_empty_columns()
+
+
+def split_name(run: Run) -> str:
+    return "test" if run.config["score_split"] == "test" else "validation"
+
+
+def matrices(run: Run) -> Iterator[Table]:
+    for metric in sorted(run.results["scores"], key=lambda metric: metric not in run.metrics):
+        pairs = zip(run.results["stages"], run.results["scores"][metric], strict=True)
+        rows = [[stage, *row] for stage, row in pairs]
+        yield Table(
+            f"matrix_{metric}", f"{metric} after each stage", ["after", *run.tasks], rows, folded=True
+        )
+
+
+def replay_yield(run: Run) -> Table:
+    reasons = unique(reason for row in run.replay_counts for reason in row["rejected"])
+    rows = [
+        [
+            *(row["stage"], _task(row), row["asked"], row["drawn"], row["kept"]),
+            100 * row["kept"] / row["drawn"] if row["drawn"] else None,
+            *(row["rejected"].get(reason, 0) for reason in reasons),
+        ]
+        for row in run.replay_counts
+    ]
+    header = ["stage", "for task", "asked", "drawn", "kept", "yield (%)", *reasons]
+    note = "Yield is the share of drawn samples that were kept. Any later columns say why the rest were not."
+    return Table("replay_yield", "Yield", header, rows, note, folded=len(rows) > 20)
+
+
+def replay_samples(run: Run) -> Table:
+    rows: list[list[Cell]] = []
+    withheld = 0
+    for file in run.replay_files():
+        every = list(read_rows(file))
+        samples = [row for row in every if not row.get("withheld")]
+        withheld += len(every) - len(samples)
+        count = min(_SAMPLES_PER_STAGE, len(samples))
+        chosen = (samples[number * len(samples) // count] for number in range(count))
+        rows += ([file.stem, _task(row), row["prompt"], row["answer"]] for row in chosen)
+    note = f"Up to {_SAMPLES_PER_STAGE} a stage, evenly spaced through the files in replay/."
+    if withheld:
+        note += f" Withheld there, since they may repeat a training row: {withheld:,}."
+    header = ["stage", "for task", "prompt", "answer"]
+    return Table("replay_samples", "Samples", header, rows, note, folded=len(rows) > 50)
+
+
+def _task(row: dict[str, str | None]) -> str:
+    return row["task"] or "(any)"

@@ -1,0 +1,139 @@
+"""Reading run folders, finished or not."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+from lifelong_jax import scores
+from lifelong_jax.errors import UserError
+from lifelong_jax.run_folder import RunFolder
+
+Curve = dict[float, float]  # By position in the stream: stage i runs from i to i + 1.
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    config: dict[str, Any]
+    data: list[dict[str, Any]]
+    results: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Run":
+        folder = RunFolder(path)
+        saved = folder.read("config.json")
+        scored = (path / "results.json").exists()
+        results = folder.read("results.json") if scored else scores.results(saved["data"], [])
+        return cls(path, saved["config"], saved["data"], results)
+
+    @property
+    def tasks(self) -> list[str]:
+        return self.results["tasks"]
+
+    @property
+    def joint(self) -> bool:
+        return len(self.tasks) > 1 and self.results["stages"] == ["+".join(self.tasks)]
+
+    @property
+    def stages(self) -> list[str]:
+        """Those still to come included."""
+        return self.results["stages"] if self.joint else self.tasks
+
+    @property
+    def finished(self) -> bool:
+        return len(self.results["stages"]) == len(self.stages)
+
+    @property
+    def metrics(self) -> list[str]:
+        return [metric for metric in self.results["scores"] if "/" not in metric]
+
+    @property
+    def unscored(self) -> list[str]:
+        """Tasks whose rows were gone when the last stage was scored."""
+        return [task for task in self.tasks if not any(task in self.final(metric) for metric in self.metrics)]
+
+    def final(self, metric: str, kind: str = "scores") -> dict[str, float]:
+        matrix = self.results.get(kind, {}).get(metric)
+        pairs = zip(self.tasks, matrix[-1], strict=True) if matrix else ()
+        return {task: value for task, value in pairs if value is not None}
+
+    def summary(self, metric: str, name: str = "average") -> float | None:
+        return self.results["summary"].get(metric, {}).get(name)
+
+    def interval(self, metric: str) -> float | None:
+        """Half the width of the average's 95% interval. Tasks have separate rows, so their variances add."""
+        errors = self.final(metric, "standard_errors")
+        if not errors or errors.keys() != self.final(metric).keys():
+            return None
+        return NormalDist().inv_cdf(0.975) * math.hypot(*errors.values()) / len(errors)
+
+    def score_curve(self, task: str, metric: str) -> Curve:
+        matrix, column = self.results["scores"].get(metric, ()), self.tasks.index(task)
+        ends = {stage + 1.0: row[column] for stage, row in enumerate(matrix) if row[column] is not None}
+        return dict(sorted((self.curve("scores", f"{task}/{metric}") | ends).items()))
+
+    def curve(self, kind: str, name: str) -> Curve:
+        return self._curves.get(kind, {}).get(name, {})
+
+    def logged(self, kind: str) -> list[str]:
+        return list(self._curves.get(kind, {}))
+
+    @cached_property
+    def _curves(self) -> dict[str, dict[str, Curve]]:
+        # A `learn` that failed leaves lines of a stage that the run does not have.
+        rows = [row for row in read_rows(self.path / "metrics.jsonl") if row["stage"] < len(self.stages)]
+        epochs = {row["stage"]: row["epoch"] for row in rows}
+        epochs[len(self.results["stages"])] = self.config["epochs"]
+        curves: dict[str, dict[str, Curve]] = {}
+        for row in rows:
+            position = row["stage"] + row["epoch"] / (epochs[row["stage"]] or 1)
+            for name, value in row["values"].items():
+                curves.setdefault(row["kind"], {}).setdefault(name, {})[position] = value
+        return curves
+
+    @cached_property
+    def replay_counts(self) -> list[dict[str, Any]]:
+        files = self.replay_files("counts")
+        return [{"stage": file.stem, **row} for file in files for row in read_rows(file)]
+
+    @property
+    def replay_yield(self) -> float | None:
+        drawn = sum(row["drawn"] for row in self.replay_counts)
+        return 100 * sum(row["kept"] for row in self.replay_counts) / drawn if drawn else None
+
+    def replay_files(self, folder: str = "") -> list[Path]:
+        files = (self.path / "replay" / folder).glob("[0-9]*-*.jsonl")
+        return sorted(files, key=lambda file: (file.name.index("-"), file.name))
+
+
+def read_rows(file: Path) -> Iterator[dict[str, Any]]:
+    """A line without its newline is still being written, and is left out."""
+    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1] if file.exists() else (), 1):
+        try:
+            yield json.loads(line)
+        except ValueError:
+            raise UserError(f"{file} is damaged at line {number}.") from None
+
+
+def find_runs(folders: Sequence[Path]) -> list[Run]:
+    """Each folder is a run, or holds runs as a sweep does."""
+    paths: list[Path] = []
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"There is no folder {folder}.")
+        # An exported model has a config.json too.
+        inner = [
+            path
+            for path in sorted(folder.iterdir())
+            if (path / "config.json").is_file() and not (path / "model.safetensors").exists()
+        ]
+        found = [folder] if (folder / "config.json").is_file() else inner
+        if not found:
+            raise UserError(f"{folder} is neither a run nor a sweep: it holds no config.json.")
+        paths += (path.resolve() for path in found)
+    return [Run.read(path) for path in dict.fromkeys(paths)]
