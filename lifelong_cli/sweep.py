@@ -18,6 +18,7 @@ from lifelong_cli.systems import find_system
 from lifelong_jax import report, stream
 from lifelong_jax.config import EXECUTION_FIELDS, override, read_preset, read_sweep
 from lifelong_jax.errors import UserError
+from lifelong_jax.report.runs import Run
 from lifelong_jax.run_folder import RunFolder
 
 _LONGEST_NAME = 120
@@ -30,23 +31,23 @@ def run(preset: str, workdir: Path, overrides: Mapping[str, str], grid: Sequence
     cells = plan(preset, overrides, grid)
     if (workdir / "config.json").exists():
         raise UserError(f"{workdir} is a single run. Give the sweep a --workdir of its own.")
-    failures, reportable = [], []
+    failures = {}
     for number, (name, config) in enumerate(cells.items(), 1):
         logger.info("Cell %d of %d: %s", number, len(cells), name)
         try:
             _complete(config, workdir / name)
         except UserError as error:
-            if not isinstance(error.__context__, filelock.Timeout):
+            if isinstance(error.__context__, filelock.Timeout):
+                logger.info("Another process is training it.")
+            else:
                 logger.error("It failed: %s", error)
-                failures.append(f"{name}: {error}")
-                continue
-            logger.info("Another process is training it.")
-        else:
-            reportable.append(workdir / name)
-    table = report.write(reportable, workdir) if reportable else ""
+                failures[name] = str(error)
+    started = [name for name in cells if name not in failures and (workdir / name / "config.json").exists()]
+    table = report.write([workdir / name for name in started], workdir) if started else ""
     if failures:
         print(table)
-        raise UserError(f"{len(failures)} of {len(cells)} cells failed. The first was {failures[0]}")
+        name, cause = next(iter(failures.items()))
+        raise UserError(f"{len(failures)} of {len(cells)} cells failed. The first was {name}: {cause}")
     return table
 
 
@@ -76,7 +77,8 @@ def _product(grid: Sequence[str], base: ConfigDict, overrides: Mapping[str, str]
         axes.setdefault(field, []).extend(value.strip() for value in listed if value.strip())
     # Seeds vary slowest, so that a sweep cut short has run every setting.
     fields = sorted(axes, key=lambda field: field != "seed")
-    return [dict(zip(fields, values, strict=True)) for values in itertools.product(*map(axes.get, fields))]
+    cells = itertools.product(*(axes[field] for field in fields))
+    return [dict(zip(fields, values, strict=True)) for values in cells]
 
 
 def _name(config: ConfigDict, base: ConfigDict) -> str:
@@ -116,11 +118,8 @@ def _complete(config: ConfigDict, folder: Path) -> None:
 
 def _is_finished(config: ConfigDict, folder: RunFolder) -> bool:
     """Raises UserError if the folder was finished with other settings or other rows."""
-    if not (folder.path / "results.json").exists():
+    if not (folder.path / "results.json").exists() or not Run.read(folder.path).finished:
         return False
-    system, results = find_system(config.system), folder.read("results.json")
-    if len(results["stages"]) < (1 if system.methods[config.method].joint else len(results["tasks"])):
-        return False
-    tasks = stream.load_tasks(system, config)
+    tasks = stream.load_tasks(find_system(config.system), config)
     folder.check_same_run(config.to_dict(), [task.describe() for task in tasks])
     return True

@@ -24,7 +24,9 @@ def write(folders: Sequence[Path], output: Path) -> str:
         page = pages.of_one(runs[0]) if len(runs) == 1 else pages.of_several(runs)
     sections = {
         title: kept
-        for title, parts in ({"Results": page.headline} | page.sections).items()
+        for title, parts in (
+            {"Results": sorted(page.headline, key=lambda t: t.folded)} | page.sections
+        ).items()
         if (kept := [part for part in parts if isinstance(part, Picture) or part.rows])
     }
     page = replace(page, sections=sections)

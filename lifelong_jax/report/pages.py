@@ -30,8 +30,8 @@ def of_one(run: Run) -> Page:
     training: list[Part] = []
     if run.metrics:
         scores += [run_figures.heat_map(run), *run_tables.matrices(run)]
-    if len(run.stages) > 1 or run.config["eval_every_epoch"]:
-        training += [run_figures.scores_through_training(run)] if run.metrics else []
+        if len(run.stages) > 1 or run.config["eval_every_epoch"]:
+            training.append(run_figures.scores_through_training(run))
     if run.logged("train"):
         training.append(run_figures.losses(run))
     settings = {field: value for field, value in run.config.items() if field not in EXECUTION_FIELDS}

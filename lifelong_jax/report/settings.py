@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeVar
@@ -14,6 +14,9 @@ from lifelong_jax.report.tables import Spread, spread
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
+# Not config fields, but runs that differ in them are not seeds of one setting.
+_DERIVED = ("learned_with", "unscored", "sources", "subset", "folder")
+
 
 @dataclass(frozen=True, eq=False)
 class Setting:
@@ -21,6 +24,12 @@ class Setting:
 
     fields: dict[str, Any]
     runs: list[Run]
+
+    def ignores(self, field: str) -> bool:
+        """Whether the method has no use for `gamma` or `exemplars`."""
+        if field == "gamma":
+            return self.fields["method"] not in ("lamal", "real_replay")
+        return field == "exemplars" and self.runs[0].joint
 
     def summary(self, metric: str, name: str = "average") -> Spread | None:
         return spread(run.summary(metric, name) for run in self.runs)
@@ -33,13 +42,19 @@ class Setting:
 
 class Comparison:
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.settings = _in_order([one for same in grouped(runs, _fields).values() for one in _split(same)])
+        tasks = [task for run in runs for task in run.data]
+        sources = grouped(unique((task["name"], task["source"]) for task in tasks), lambda pair: pair[0])
+        ambiguous = {name for name, found in sources.items() if len(found) > 1}
+        whole = {task["name"] for task in tasks if task["complete"]}
+        alike = grouped(runs, lambda run: _fields(run, ambiguous, whole))
+        self.settings = _in_order([one for key, same in alike.items() for one in _seeds(dict(key), same)])
         self.metrics = unique(metric for run in runs for metric in run.metrics)
         self.tasks = unique(task for run in runs for task in run.tasks)
-        self._usual = {
-            field: Counter(self._values(field, self.settings)).most_common(1)[0][0]
-            for field in unique(field for setting in self.settings for field in setting.fields)
-        }
+        self._usual = {}
+        for field in unique(field for setting in self.settings for field in setting.fields):
+            users = (s for s in self.settings if field in s.fields and not s.ignores(field))
+            if uses := unique((s.fields["method"], s.fields[field]) for s in users):
+                self._usual[field] = Counter(value for _, value in uses).most_common(1)[0][0]
 
     @property
     def usual(self) -> dict[str, Any]:
@@ -49,11 +64,15 @@ class Comparison:
             field: value
             for field, value in self._usual.items()
             if field not in unnamed
-            and any(field in s.fields and not self._names(s, field) for s in self.settings)
+            and any(
+                field in s.fields and not (s.ignores(field) or self._names(s, field)) for s in self.settings
+            )
         }
 
     def values(self, field: str) -> list[Any]:
-        return unique(self._values(field, self.settings))
+        """Of the settings that use the field; numbers rise."""
+        found = unique(s.fields[field] for s in self.settings if field in s.fields and not s.ignores(field))
+        return sorted(found) if field in ("gamma", "exemplars") else found
 
     @property
     def reorders(self) -> bool:
@@ -76,41 +95,34 @@ class Comparison:
 
     def _names(self, setting: Setting, field: str) -> bool:
         """A baseline ignores most fields, so its label leaves out one that only other methods vary."""
-        if field in _DERIVED or (field == "tasks" and not self.reorders and len(self.values(field)) > 1):
+        if field in _DERIVED:
             return True
-        alike = [other for other in self.settings if other.fields["method"] == setting.fields["method"]]
-        return len(set(self._values(field, alike))) > 1 or setting.fields[field] != self._usual[field]
-
-    @staticmethod
-    def _values(field: str, settings: Iterable[Setting]) -> list[Any]:
-        return [setting.fields[field] for setting in settings if field in setting.fields]
-
-
-# Not config fields, but runs that differ in them are not seeds of one setting.
-_DERIVED = ("learned_with", "unscored", "rows", "folder")
+        own = {s.fields.get(field) for s in self.settings if s.fields["method"] == setting.fields["method"]}
+        if setting.ignores(field):
+            return len(own) > 1
+        if field in ("tasks", "exemplars", "gamma") and len(self.values(field)) > 1:
+            return True
+        return own != {self._usual[field]}
 
 
-def _fields(run: Run) -> tuple[tuple[str, Any], ...]:
+def _fields(run: Run, ambiguous: Collection[str], whole: Collection[str]) -> tuple[tuple[str, Any], ...]:
+    """Among the runs compared, an `ambiguous` task has several sources, and a `whole` one is complete."""
     fields = {k: v for k, v in run.config.items() if k not in ("seed", *EXECUTION_FIELDS)}
-    fields["tasks"] = run.tasks
-    own = [f"{task['name']}:{k}={v}" for task in run.data for k, v in task.get("overrides", {}).items()]
-    fields |= {field: value for field, value in (("learned_with", own), ("unscored", run.unscored)) if value}
+    derived = {
+        "learned_with": [f"{t['name']}:{k}={v}" for t in run.data for k, v in t.get("overrides", {}).items()],
+        "unscored": run.unscored,
+        "sources": sorted(task["source"] for task in run.data if task["name"] in ambiguous),
+        "subset": sorted(task["name"] for task in run.data if task["name"] in whole and not task["complete"]),
+    }
+    fields |= {"tasks": tuple(run.tasks)} | {k: "+".join(names) for k, names in derived.items() if names}
     return tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in sorted(fields.items()))
 
 
-def _split(runs: list[Run]) -> list[Setting]:
-    """Runs with equal configs stay apart if their data differ in size, or if a seed occurs twice."""
-    fields = dict(_fields(runs[0]))
-    by_rows = grouped(runs, lambda run: tuple("/".join(map(str, t["sizes"].values())) for t in run.data))
-    settings = []
-    for rows, same in by_rows.items():
-        own = fields | ({"rows": rows} if len(by_rows) > 1 else {})
-        if len({run.config["seed"] for run in same}) == len(same):
-            settings.append(Setting(own, same))
-        else:
-            names = folder_names(same)
-            settings += (Setting(own | {"folder": n}, [run]) for n, run in zip(names, same, strict=True))
-    return settings
+def _seeds(fields: dict[str, Any], runs: list[Run]) -> list[Setting]:
+    """If a seed occurs twice, the runs are copies or differ in something unrecorded, so they stay apart."""
+    if len({run.config["seed"] for run in runs}) == len(runs):
+        return [Setting(fields, runs)]
+    return [Setting(fields | {"folder": n}, [run]) for n, run in zip(folder_names(runs), runs, strict=True)]
 
 
 def _in_order(settings: list[Setting]) -> list[Setting]:

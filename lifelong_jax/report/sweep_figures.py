@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from matplotlib.lines import Line2D
 
 from lifelong_jax.report.canvas import GREY, INK, Canvas, Picture, pen
@@ -11,7 +12,6 @@ from lifelong_jax.report.run_figures import draw_scores, stage_names
 from lifelong_jax.report.settings import Comparison, Setting, grouped
 from lifelong_jax.report.tables import Spread, spread
 
-_GAMMA_METHODS = ("lamal", "real_replay")
 _MOST_LINES, _MOST_PANELS = 12, 72
 
 
@@ -25,7 +25,7 @@ def side_by_side(comparison: Comparison) -> Picture:
                 continue
             colour = pen(methods.index(settings[0].fields["method"]))["color"]
             panel.barh(row, found.mean, 0.68, xerr=found.std, color=colour, alpha=0.45, ecolor=INK)
-            each = [run.summary(metric) for setting in settings for run in setting.runs]
+            each = np.array([run.summary(metric) for setting in settings for run in setting.runs], float)
             (marks["a run"],) = panel.plot(each, [row] * len(each), ".", color=INK)
             panel.text(1.5, row, f"{found.mean:.1f}", va="center", fontsize=8)
             if (theirs := _published(settings, metric)) is not None:
@@ -40,24 +40,23 @@ def side_by_side(comparison: Comparison) -> Picture:
 
 def against(comparison: Comparison, field: str) -> Picture:
     """The average score against `gamma` or `exemplars`."""
-    metrics, values = comparison.metrics, sorted(comparison.values(field))
+    metrics, values = comparison.metrics, comparison.values(field)
     canvas = Canvas(len(metrics), len(metrics), 3.5)
     lines, marks = {}, {}
     for panel, metric in zip(canvas.panels, metrics, strict=True):
         for number, (label, settings) in enumerate(comparison.series(field, _pooled(comparison)).items()):
-            by_value = grouped((s for s in settings if field in s.fields), lambda s: s.fields[field])
+            if settings[0].ignores(field) or field not in settings[0].fields:
+                if level := _average(settings, metric):
+                    lines[label] = panel.axhline(level.mean, color=pen(number)["color"], linestyle=":")
+                continue
             points = {
                 values.index(value): (found, _published(same, metric))
-                for value, same in sorted(by_value.items())
+                for value, same in sorted(grouped(settings, lambda setting: setting.fields[field]).items())
                 if (found := _average(same, metric))
             }
             if not points:
                 continue
             means = [found.mean for found, _ in points.values()]
-            ignores = field == "gamma" and settings[0].fields["method"] not in _GAMMA_METHODS
-            if len(points) == 1 and (ignores or settings[0].runs[0].joint):
-                lines[label] = panel.axhline(means[0], color=pen(number)["color"], linestyle=(0, (1, 1.5)))
-                continue
             stds = [found.std or 0 for found, _ in points.values()]
             lines[label] = panel.errorbar(list(points), means, stds, **pen(number), marker="o", elinewidth=1)[
                 0
@@ -70,7 +69,9 @@ def against(comparison: Comparison, field: str) -> Picture:
         panel.set_xticks(range(len(values)), map(str, values))
         panel.grid(axis="y")
     canvas.legend(lines | marks)
-    note = f"{_spread_note(comparison)} A level dotted line is a method that does not use {field}."
+    note = _spread_note(comparison)
+    if any(setting.ignores(field) for setting in comparison.settings):
+        note += f" A level dotted line is a method that does not use {field}."
     return canvas.finish(f"score_against_{field}", f"Score against {field}", note)
 
 

@@ -29,12 +29,12 @@ def summary(comparison: Comparison) -> Table:
         rows.append([*row, spread(run.replay_yield for run in setting.runs)])
     note = _note(comparison) + (f" Paper: {', '.join(sorted(set(sources)))}." if sources else "")
     folded = comparison.axis is not None
-    return Table("summary", "Summary", header, rows, note, folded).without_empty_columns()
+    return Table("summary", "Every setting", header, rows, note, folded).without_empty_columns()
 
 
 def by_axis(comparison: Comparison, axis: str, metric: str) -> Table:
     """Methods by task orders, by single tasks or by exemplars, as the papers lay them out."""
-    values = comparison.values(axis) if axis == "tasks" else sorted(comparison.values(axis))
+    values = comparison.values(axis)
     header = ["setting", *(as_text(value) if axis == "tasks" else f"{axis}={value}" for value in values)]
     rows: list[list[Cell]] = []
     notes = [_note(comparison)]
@@ -48,7 +48,7 @@ def by_axis(comparison: Comparison, axis: str, metric: str) -> Table:
             notes.append("A run on all tasks at once stands in every column.")
         found = [columns.get(value) for value in values]
         theirs = [published(setting, metric) if setting else {} for setting in found]
-        lines: dict[str, Sequence[Spread | None]] = {label: [s and s.summary(metric) for s in found]}
+        lines: dict[str, Sequence[Spread | None]] = {label: [s.summary(metric) if s else None for s in found]}
         for source in unique(source for figures in theirs for source in figures):
             lines[f"↳ {source}"] = [spread([figures.get(source)]) for figures in theirs]
         for name, cells in lines.items():
