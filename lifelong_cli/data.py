@@ -52,6 +52,7 @@ def list_tasks() -> None:
         for name in tasks.DEMO:
             rows.append((name, system, *_sizes(_load(name, "")), "model-written sample", "bundled"))
     print(tabulate(rows, ("task", "system", *SPLITS, "about", "from"), missingval="-"))
+    print("\nSizes are those of the published files. `data show TASK` gives those that a run uses.")
 
 
 def prepare(source: str, data_dir: str) -> None:

@@ -1,5 +1,6 @@
 """Reading utterances: named fields, `word:TAG <=> intent` lines, CoNLL columns and seq.in folders."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, zip_longest
@@ -29,6 +30,7 @@ from lifelong_jax.files.text import (
 
 COLUMNS = {"tokens": TEXT_FIELDS, "tags": ("tags", "ner_tags"), "intent": ("intent", "label")}
 
+_log = logging.getLogger(__name__)
 _COMMENT = re.compile(r"#\s*(?P<key>[\w-]+)\s*[:=]\s*(?P<value>.*)")
 
 
@@ -44,7 +46,11 @@ def read_utterances(path: Path, options: Mapping[str, str]) -> list[Utterance]:
             is_tag(word.rpartition(":")[2]) and ":" in word for word in first.split()
         )
         rows = read_inline(path) if inline else _read_columns(path)
-    return _within_label_limit(path, rows)
+    kept = _within_label_limit(path, rows)
+    for label in ("tags", "intent"):
+        if 0 < (bare := sum(getattr(row, label) is None for row in kept)) < len(kept):
+            _log.warning("%s: %d of %d rows have no %s.", path, bare, len(kept), label)
+    return kept
 
 
 def has_fields(path: Path) -> bool:

@@ -42,10 +42,10 @@ def is_tag(text: str) -> bool:
 def as_words(value: Any, field: str) -> list[str]:
     """From a list, or from text with spaces between the items."""
     if isinstance(value, list | tuple):
-        words = [as_text(item, f"each of the {field}") for item in value]
-        if not all(words):
-            raise UserError(f"one of the {field} is empty")
-        return words
+        if None in value:
+            raise UserError(f"one of the {field} is null")
+        each = f"each of the {field}"
+        return [as_text(item, each) for item in value]
     return as_text(value, field).split()
 
 
@@ -88,15 +88,18 @@ def as_input(value: str | Mapping[str, Any]) -> Input:
     tokens = as_words(given, "tokens")
     _check_length(tokens)
     text = record.get("text")
-    return (isinstance(text, str) and _locate(tokens, text)) or _locate(tokens, " ".join(tokens))  # type: ignore[return-value]
+    if not isinstance(text, str) or len(offsets := _locate(tokens, text)) < len(tokens):
+        text = " ".join(tokens)
+        offsets = _locate(tokens, text)
+    return Input(text, tuple(tokens), offsets)
 
 
-def _locate(tokens: Sequence[str], text: str) -> Input | None:
-    """None if the text does not hold these tokens in this order."""
+def _locate(tokens: Sequence[str], text: str) -> tuple[tuple[int, int], ...]:
+    """The places of the tokens, up to the first that the text does not hold."""
     offsets, end = [], 0
     for token in tokens:
         if (start := text.find(token, end)) < 0:
-            return None
+            break
         end = start + len(token)
         offsets.append((start, end))
-    return Input(text, tuple(tokens), tuple(offsets))
+    return tuple(offsets)

@@ -1,5 +1,6 @@
 """LAMAL's tasks as question answering: built-in ones, a user's files, and `tfds:` data sets."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -28,6 +29,9 @@ OPTIONS = (*FIELD_OPTIONS, "metric")
 
 # The paper draws this many rows from each of its five classification sets.
 CLASSIFICATION_SIZES = {"train": 115_000, "test": 7_600}
+
+_USUAL_FIELDS = Fields()
+_log = logging.getLogger(__name__)
 
 Readers = dict[str, Callable[[], Sequence[Example]]]
 
@@ -69,10 +73,15 @@ def _load_public(source: Source, config: ConfigDict, splits: Collection[str]) ->
     wanted = set(splits)
     if source.place in CLASSES:
         readers = _drawn(readers, wanted)
-    elif "valid" not in readers and "hold_out" not in options and wanted - {"test"}:  # noqa: SIM102
-        if len(readers["train"]()) == public.entry.sizes["train"]:
-            # The paper trains on all of SQuAD, so nothing is held out of it unless the user asks.
-            readers["valid"], wanted = list, wanted - {"valid"}
+    elif (
+        "valid" not in readers
+        and "hold_out" not in options
+        and wanted - {"test"}
+        and len(readers["train"]()) == public.entry.sizes["train"]
+    ):
+        # The paper trains on all of SQuAD, so nothing is held out of it unless the user asks.
+        _log.info("%s has no valid split. Name it %s?hold_out=0.05 to hold one out.", name, source.place)
+        readers["valid"], wanted = list, wanted - {"valid"}
     rows = Splits(name, readers, identity, FIXED_SEED, options.get("hold_out")).capped(config, wanted)
     # Our draw from a classification set has the paper's sizes, but is not the paper's own.
     complete = source.place not in CLASSES and metric == public.entry.metric and public.is_published(rows)
@@ -99,7 +108,11 @@ def _read_file(folder: Folder, split: str) -> list[Example]:
             return read_lamol_test(path, folder.prefix)
         return list(read_squad(path))
     wanted = [fields.context + fields.question, fields.answer]
-    return list(read_records(path, fields.example, wanted, folder.options.get("quoting", "csv")))
+    rows = list(read_records(path, fields.example, wanted, folder.options.get("quoting", "csv")))
+    if bare := sum(not row.context for row in rows):
+        advice = "If it is under another name, set the option context_column."
+        _log.warning("%s: %d of %d rows have a question but no context. %s", path, bare, len(rows), advice)
+    return rows
 
 
 def _chosen_metric(options: Mapping[str, str]) -> str:
@@ -116,7 +129,7 @@ def _default_metric(test: Sequence[Example]) -> str:
     return "em" if labels or not any(" " in answer for answer in answers) else "nf1"
 
 
-def as_input(value: str | Mapping[str, Any], fields: Fields = Fields()) -> Example:  # noqa: B008
+def as_input(value: str | Mapping[str, Any], fields: Fields = _USUAL_FIELDS) -> Example:
     """A string is a context with no question. A mapping has `context` (or `text`) and `question`."""
     if isinstance(value, str):
         return fields.input({**dict.fromkeys(fields.named), fields.context[0]: value})

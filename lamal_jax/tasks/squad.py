@@ -53,8 +53,10 @@ def read_lamol_test(path: Path, prefix: str) -> list[Example]:
                 row._replace(query=encode_query(extra["table"]["header"], extra["sql"]))
                 for row, extra in pairs
             ]
-        turns = [(*extra[0].rsplit("_", 1), row) for row, extra in pairs]
-        turns.sort(key=lambda turn: (turn[0], int(turn[1])))
-        return [row._replace(group=dialogue) for dialogue, _, row in turns]
+        turns = []
+        for row, (turn_id, _) in pairs:
+            dialogue, _, turn = turn_id.rpartition("_")
+            turns.append((dialogue, int(turn), row._replace(group=dialogue)))
+        return [row for _, _, row in sorted(turns)]
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{path} and {companion.name} are not in LAMOL's format ({error!r}).") from None

@@ -15,7 +15,7 @@ from typing import Any, get_type_hints
 import numpy as np
 import tensorflow_datasets as tfds
 from filelock import FileLock
-from tensorflow_datasets.core import registered, visibility
+from tensorflow_datasets.core import file_adapters, registered, visibility
 from tensorflow_datasets.core.download import downloader
 
 from lifelong_jax.errors import UserError, unknown
@@ -34,6 +34,10 @@ _log = logging.getLogger(__name__)
 visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
 # With the library's ten, a machine that is offline waits for minutes before it is told so.
 downloader.MAX_RETRIES = 2
+# In 4.9.10 the Parquet writer silently skips rows before every batch but the first, so a shard is one batch.
+file_adapters.ParquetFileAdapter._BATCH_SIZE = 2**30
+# It warns about every data set that is not built yet.
+logging.getLogger("absl").addFilter(lambda record: "has no dataset_info.json" not in record.getMessage())
 
 
 def builder(dataset: Dataset[Any], directory: Path) -> tfds.core.DatasetBuilder:
@@ -136,10 +140,21 @@ def read_built(dataset: Dataset[Row], split: str) -> list[Row]:
         raise UserError(f"Cannot build {dataset.entry.name} in {directory}: {error}.") from None
     optional = {field for field, kind in get_type_hints(dataset.row_type).items() if kind == str | None}
     rows = []
-    for record in built.as_data_source(split):
+    for record in _records(built, split):
         values = {field: _plain(value) for field, value in record.items()}
         rows.append(dataset.row_type(**values | {field: values[field] or None for field in optional}))
     return rows
+
+
+def _records(built: tfds.core.DatasetBuilder, split: str) -> Sequence[Mapping[str, Any]]:
+    advice = "Remove that folder, and it is built again."
+    try:
+        records = built.as_data_source(split)
+    except (NotImplementedError, ValueError, OSError) as error:
+        raise UserError(f"Cannot read {built.data_dir} ({_first_line(error)}). {advice}") from None
+    if len(records) != (written := built.info.splits[split].num_examples):
+        raise UserError(f"{built.data_dir} holds {len(records)} of its {written} {split} rows. {advice}")
+    return records
 
 
 def _plain(value: Any) -> Any:
@@ -183,12 +198,7 @@ def _first_line(error: BaseException) -> str:
 
 
 def _read_tfds(built: tfds.core.DatasetBuilder, split: str, make: Callable[[Record], Row]) -> list[Row]:
-    try:
-        records = built.as_data_source(split)
-    except (NotImplementedError, ValueError) as error:
-        advice = "Remove that folder, and it is built again as Parquet."
-        raise UserError(f"Cannot read {built.data_dir} ({_first_line(error)}). {advice}") from None
-    flat = (_flatten(record, built.info.features) for record in records)
+    flat = (_flatten(record, built.info.features) for record in _records(built, split))
     return list(convert(Path(f"tfds:{built.name} {split}"), enumerate(flat, 1), make, "row"))
 
 

@@ -1,5 +1,6 @@
 """The built-in tasks: small files of our own in each published format, and the real files if given."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -117,7 +118,7 @@ def test_samples_share_no_input_between_splits(settings, name):
 
 def test_commands(capsys):
     data.list_tasks()
-    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]]
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:-2]]
     assert sorted(listed) == sorted(lamal.BUILT_IN + cl_lstm.BUILT_IN)
     data.show("demo_reviews", "")
     lines = capsys.readouterr().out.splitlines()
@@ -151,3 +152,23 @@ def test_reading_local_files_imports_neither_jax_nor_tfds(write):
     )
     result = subprocess.run([sys.executable, "-c", code, folder], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[1:] == ["atis: 1 train, 1 valid, 1 test", "set()"]
+
+
+def test_squad_is_held_out_of_only_if_it_is_a_subset_or_the_user_asks(write, settings, monkeypatch):
+    paragraphs = [
+        {"context": str(i), "qas": [{"question": "q", "answers": [{"text": "a"}]}]} for i in range(20)
+    ]
+    files = {f"squad/{split}-v1.1.json": {"data": [{"paragraphs": paragraphs}]} for split in ("train", "dev")}
+    config = settings(data_dir=write(files))
+
+    def extent(source):
+        task = lamal.load(source, config)
+        return len(task.train), len(task.valid), task.complete
+
+    assert extent("squad") == (18, 2, False)
+    published = dataclasses.replace(catalogue()["squad"], sizes={"train": 20, "test": 20})
+    monkeypatch.setitem(catalogue(), "squad", published)
+    assert extent("squad") == (20, 0, False)  # The checksums differ.
+    monkeypatch.setitem(catalogue(), "squad", dataclasses.replace(published, sha256={}))
+    assert extent("squad") == (20, 0, True)
+    assert extent("squad?hold_out=0.25") == (15, 5, False)

@@ -103,3 +103,8 @@ def test_inputs_keep_the_text_as_typed(write):
         ("a 7", ("a", "7"), ((0, 1), (2, 3))),
         (" Zu\u0308g", ("Züg",), ((1, 5),)),
     ]
+
+
+def test_rows_that_lack_what_the_others_have_are_counted(read, caplog):
+    assert len(read({"test": "a:O <=> x\nb:O\n"})) == 2
+    assert "1 of 2 rows have no intent" in caplog.text

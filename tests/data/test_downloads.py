@@ -3,13 +3,16 @@
 import dataclasses
 import hashlib
 import io
+import json
 import socket
+import sys
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tensorflow_datasets as tfds
+from pyarrow import parquet
 
 from cl_lstm_jax import tasks as cl_lstm
 from lamal_jax import tasks as lamal
@@ -17,9 +20,10 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.files import builders
 from lifelong_jax.files.catalogue import catalogue
 
+# More rows than the library's Parquet writer puts in a batch.
 SST = {
     f"{split}_binary_sent.csv": "".join(
-        ["label,sentence\n", *(f"{i % 2},Café {split} {i}!\n" for i in range(12))]
+        ["label,sentence\n", *(f"{i % 2},Café {split} {i}!\n" for i in range(350))]
     ).encode()
     for split in ("train", "dev", "test")
 }
@@ -97,6 +101,15 @@ def test_a_download_gives_the_rows_of_data_dir_and_is_cached(publish, write, set
     assert capsys.readouterr().out == ""
 
 
+def test_a_build_that_lost_rows_is_refused(publish, settings, tmp_path):
+    publish("sst", SST)
+    lamal.load("sst", settings())
+    (shard,) = (tmp_path / "cache").rglob("*test.parquet*")
+    parquet.write_table(parquet.read_table(shard)[:5], shard)
+    with pytest.raises(UserError, match="holds 5 of its 350 test rows"):
+        lamal.load("sst", settings())
+
+
 def test_utterances_survive_the_builder(publish, settings):
     publish(
         "movie",
@@ -138,7 +151,7 @@ def test_a_bad_download_says_what_to_fetch_and_leaves_nothing(publish, settings,
     assert not list((tmp_path / "cache").rglob("*.csv*"))
     if cause != "refused":
         publish("sst", SST)
-        assert len(lamal.load("sst", settings()).train) == 12
+        assert len(lamal.load("sst", settings()).train) == 350
 
 
 def test_nothing_is_downloaded_without_a_checksum(settings):
@@ -186,3 +199,18 @@ def test_a_tfds_source_maps_fields_and_splits(settings):
 def test_an_unknown_tfds_name_suggests_the_nearest(settings):
     with pytest.raises(UserError, match="Did you mean 'imdb_reviews'"):
         lamal.load("tfds:imdb_review", settings())
+
+
+def test_the_librarys_own_squad_builder(publish, settings, monkeypatch):
+    """The example in docs/data.md."""
+    answers = [{"text": text, "answer_start": 0} for text in ("In York", "In")]
+    questions = [{"id": str(i), "question": f"Where {i}?", "answers": answers} for i in range(250)]
+    body = json.dumps({"data": [{"title": "t", "paragraphs": [{"context": "In York.", "qas": questions}]}]})
+    server = publish("squad", dict.fromkeys(("train-v1.1.json", "dev-v1.1.json"), body.encode()))
+    module = sys.modules[tfds.builder_cls("squad").__module__]
+    monkeypatch.setattr(module, "_URL", f"http://127.0.0.1:{server.server_port}/")
+    task = lamal.load("tfds:squad/v1.1?answer_column=answers.text&test_split=validation", settings())
+    assert (len(task.train), len(task.valid), task.metric) == (225, 25, "em")
+    assert sorted(task.test) == sorted(
+        lamal.Example("In York.", f"Where {i}?", ("In York", "In")) for i in range(250)
+    )

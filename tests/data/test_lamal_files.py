@@ -171,3 +171,8 @@ def test_standard_input_is_read_as_it_arrives():
         process.stdin.write("é\n".encode())
         process.stdin.flush()
         assert process.stdout.readline().strip() == rb"'\xe9'"
+
+
+def test_a_context_under_an_unknown_name_is_pointed_out(read, caplog):
+    read({"test.csv": "passage,question,answer\na,b,c\n"})
+    assert "1 of 1 rows have a question but no context" in caplog.text
