@@ -47,7 +47,7 @@ def of_one(run: Run) -> Page:
     }
     subtitle = f"{_systems([run])}, method {run.config['method']}, on {as_text(run.tasks)}"
     notices = [] if run.finished else ["This run is not finished. Its train command resumes it."]
-    return Page(run.path.name, subtitle, notices, [run_tables.summary(run)], sections)
+    return Page(run.path.name.replace(",", ", "), subtitle, notices, [run_tables.summary(run)], sections)
 
 
 def of_several(runs: Sequence[Run]) -> Page:

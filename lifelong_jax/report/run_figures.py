@@ -54,14 +54,15 @@ def scores_through_training(run: Run) -> Picture:
 
 
 def losses(run: Run) -> Picture:
-    parts = [name for name in run.logged("train") if any(run.curve("train", name).values())]
+    terms = [name for name in run.logged("train") if name.endswith(("_loss", "penalty"))]
+    parts = ["loss", *(name for name in terms if any(run.curve("train", name).values()))]
     validation = run.curve("validation", "score")
     canvas = Canvas(2 if validation else 1, 1, 2.4, 0.3)
-    lines = {
-        name: canvas.panels[0].plot(*_by_stage(run.curve("train", name)), **pen(number), linewidth=1.1)[0]
-        for number, name in enumerate(sorted(parts, key=lambda name: name != "loss"))
-        if "loss" in name or name == "penalty"
-    }
+    lines = {}
+    for number, name in enumerate(parts):
+        curve = run.curve("train", name)
+        marker = "." if len(curve) < 20 * len(run.stages) else ""  # A stage may have a single point.
+        (lines[name],) = canvas.panels[0].plot(*_by_stage(curve), **pen(number), linewidth=1.1, marker=marker)
     canvas.panels[0].set(title="training loss", ylim=(0, None))
     if validation:
         canvas.panels[1].plot(*_by_stage(validation), color=INK, marker="o", markersize=2.5, linewidth=1.1)

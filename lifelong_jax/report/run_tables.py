@@ -1,9 +1,10 @@
 """The tables of one run."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from lifelong_jax.report.papers import published
-from lifelong_jax.report.runs import Run, read_rows
+from lifelong_jax.report.runs import Run, read_rows, usable_share
 from lifelong_jax.report.settings import Setting, unique
 from lifelong_jax.report.tables import Cell, Table
 
@@ -46,17 +47,15 @@ def matrices(run: Run) -> Iterator[Table]:
 
 
 def replay_yield(run: Run) -> Table:
-    reasons = unique(reason for row in run.replay_counts for reason in row["rejected"])
     rows = [
         [
-            *(row["stage"], _task(row), row["asked"], row["drawn"], row["kept"]),
-            100 * row["kept"] / row["drawn"] if row["drawn"] else None,
-            *(row["rejected"].get(reason, 0) for reason in reasons),
+            *(row["stage"], _task(row), row["asked"], row["drawn"], row["kept"], usable_share([row])),
+            ", ".join(f"{reason}: {count:,}" for reason, count in Counter(row["rejected"]).most_common()),
         ]
         for row in run.replay_counts
     ]
-    header = ["stage", "for task", "asked", "drawn", "kept", "yield (%)", *reasons]
-    note = "Yield is the share of drawn samples that were kept. Any later columns say why the rest were not."
+    header = ["stage", "for task", "asked", "drawn", "kept", "yield (%)", "not kept"]
+    note = "Yield is the share of drawn samples that were usable: those kept, and any surplus."
     return Table("replay_yield", "Yield", header, rows, note, folded=len(rows) > 20)
 
 

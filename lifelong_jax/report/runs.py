@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -101,14 +101,16 @@ class Run:
         files = self.replay_files("counts")
         return [{"stage": file.stem, **row} for file in files for row in read_rows(file)]
 
-    @property
-    def replay_yield(self) -> float | None:
-        drawn = sum(row["drawn"] for row in self.replay_counts)
-        return 100 * sum(row["kept"] for row in self.replay_counts) / drawn if drawn else None
-
     def replay_files(self, folder: str = "") -> list[Path]:
         files = (self.path / "replay" / folder).glob("[0-9]*-*.jsonl")
         return sorted(files, key=lambda file: (file.name.index("-"), file.name))
+
+
+def usable_share(counts: Sequence[Mapping[str, Any]]) -> float | None:
+    """The yield of pseudo samples, in percent. A surplus sample was sound, but not needed."""
+    drawn = sum(row["drawn"] for row in counts)
+    usable = sum(row["kept"] + row["rejected"].get("surplus", 0) for row in counts)
+    return 100 * usable / drawn if drawn else None
 
 
 def read_rows(file: Path) -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lifelong_jax.report.papers import published
 from lifelong_jax.report.run_tables import INTERVAL, split_name
-from lifelong_jax.report.runs import Run
+from lifelong_jax.report.runs import Run, usable_share
 from lifelong_jax.report.settings import Comparison, Setting, as_text, folder_names, unique
 from lifelong_jax.report.tables import Cell, Spread, Table, spread
 
@@ -26,7 +26,7 @@ def summary(comparison: Comparison) -> Table:
             sources += [source for source, _ in theirs]
             row += [setting.summary(metric), interval and interval.mean, theirs[0][1] if theirs else None]
         row.append(setting.summary(comparison.metrics[0], "forgetting"))
-        rows.append([*row, spread(run.replay_yield for run in setting.runs)])
+        rows.append([*row, spread(usable_share(run.replay_counts) for run in setting.runs)])
     note = _note(comparison) + (f" Paper: {', '.join(sorted(set(sources)))}." if sources else "")
     folded = comparison.axis is not None
     return Table("summary", "Every setting", header, rows, note, folded).without_empty_columns()

@@ -63,7 +63,7 @@ def test_one_run_is_one_self_contained_page_with_users_text_as_text(make_run):
     folder.write_rows("metrics.jsonl", [line("train", 0, 1, loss=2.0), line("validation", 0, 1, score=50)])
     sample = {"task": None, "prompt": "<script>alert(1)</script>", "answer": "=1+1"}
     folder.write_rows("replay/02-x.jsonl", [sample, {"task": None, "withheld": True}])
-    counts = {"task": None, "asked": 2, "drawn": 8, "kept": 2, "rejected": {"no answer": 6}}
+    counts = {"task": None, "asked": 2, "drawn": 12, "kept": 2, "rejected": {"empty": 9, "surplus": 1}}
     folder.write_rows("replay/counts/02-x.jsonl", [counts])
 
     summary, page = write(run)

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from lifelong_jax.config import override, read_preset, read_sweep
 from lifelong_jax.report import papers, sweep_tables
 from lifelong_jax.report.runs import Run
 from lifelong_jax.report.settings import Comparison, Setting
@@ -137,3 +138,11 @@ def test_cl_lstm_needs_the_experiments_order_and_labels(make_run):
 def test_the_copied_figures_have_the_averages_that_the_paper_prints(number, printed):
     copied = [row["values"] for row in papers._papers()["table"][number]["rows"]]
     assert [sum(values) / len(values) for values in copied] == pytest.approx(printed, abs=0.07)
+
+
+@pytest.mark.parametrize(("preset", "table"), [("lamal_three_tasks", 2), ("lamal_five_tasks", 4)])
+def test_every_cell_of_a_papers_preset_finds_its_figure(make_run, preset, table):
+    for cell in read_sweep(preset):
+        fields = override(read_preset(preset), cell).to_dict()
+        run = make_run(list(fields.pop("tasks")), 1, complete=True, **fields)
+        assert list(published(run)) == [f"LAMAL Table {table}"], cell
