@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config.adam_epsilon = 1e-8
     config.task_tokens = True
     config.one_pass = True
+    config.new_token_rate = 30.0
     config.question_first = True
     config.task_embedding = True
     config.checked_replay = True

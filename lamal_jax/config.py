@@ -1,5 +1,7 @@
 """LAMAL's settings. The defaults are the paper's; `configs/lamal.py` has the ones that we recommend."""
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from lifelong_jax.config import check_choice, check_range, shared_defaults
@@ -28,6 +30,7 @@ def defaults() -> ConfigDict:
 
     # Departures from the paper.
     config.one_pass = False
+    config.new_token_rate = 1.0
     config.question_first = False
     config.task_embedding = False
     config.checked_replay = False
@@ -36,19 +39,29 @@ def defaults() -> ConfigDict:
     config.x_reanswer = False
     config.x_free = 0
     config.x_repeat = 1
-    config.x_std = 0.02
 
     config.memory_size = 2000  # real_replay: rows kept of each task.
     config.penalty_strength = 1.0  # ewc and mas.
     config.importance_examples = 256
+
+    config.replay_interval = 10_000  # mbpa: new examples between two replays.
+    config.neighbours = 32
+    config.adaptation_steps = 20
+    config.adaptation_rate = 2e-3
     return config
 
 
 def check(config: ConfigDict) -> None:
     check_range(config, 0, "batch_size", "warmup_epochs", "weight_decay", "activation_gb", "penalty_strength")
-    check_range(config, 0, "lm_weight", "gamma", "top_k")
+    check_range(config, 0, "lm_weight", "gamma", "top_k", "new_token_rate")
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
-    check_range(config, 1, "memory_size", "importance_examples")
+    check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
+    check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))
+
+
+def replay_cells(*gammas: float) -> list[dict[str, Any]]:
+    """Sweep cells for LAMAL at each sampling ratio, with the shared GEN token and with task tokens."""
+    return [{"gamma": gamma, "task_tokens": own} for gamma in gammas for own in (False, True)]

@@ -1,6 +1,7 @@
 """GPT-2 over packed rows. Its output head, tied to the token table, is in `head.py`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,12 +42,8 @@ class GPT2(Layer):
         table_VD = self.get_variable("params", "tokens")
         # The residual stream stays float32: GPT-2's grows large, and bfloat16 would round updates away.
         x_RLD = table_VD[tokens_RL] + self.get_variable("params", "positions")[positions_RL]
-        if openings_RL is not None and self.has_variable("params", "openings"):
-            # Rows are for the table's last tokens; that of GEN, and of text, stays out.
-            openings_TD = self.get_variable("params", "openings")
-            row_RL = openings_RL - (len(table_VD) - len(openings_TD))
-            x_RLD += jnp.where(row_RL[..., None] >= 0, openings_TD[row_RL], 0)
-        x_RLD = self.drop(x_RLD.astype(jnp.float32))
+        before_RLD, after_RLD = self._task_embedding(openings_RL)
+        x_RLD = self.drop(x_RLD + before_RLD)
         if caches is None:
             mask_RLM = segment_mask(positions_RL)
         else:
@@ -56,7 +53,16 @@ class GPT2(Layer):
             block = self.child(nn.remat(Block) if self.remat else Block, f"block_{number}")
             x_RLD, key_values = block(x_RLD, mask_RLM, caches[number] if caches else None, positions_RL)
             seen.append(key_values)
-        return self.norm("norm")(x_RLD), seen
+        return (self.norm("norm")(x_RLD) + after_RLD).astype(self.dtype), seen
+
+    def _task_embedding(self, openings_RL: jax.Array | None) -> tuple[Any, Any]:
+        """What an example that opens with a task's token gains at every position, before and after the blocks."""
+        if openings_RL is None or not self.has_variable("params", "openings"):
+            return 0, 0
+        openings_T2D = self.get_variable("params", "openings")  # Rows for the token table's last T tokens.
+        row_RL = openings_RL - (len(self.get_variable("params", "tokens")) - len(openings_T2D))
+        added_RL2D = jnp.where(row_RL[..., None, None] >= 0, openings_T2D[row_RL], 0)
+        return added_RL2D[..., 0, :], added_RL2D[..., 1, :]
 
 
 def segment_mask(positions_RL: jax.Array) -> jax.Array:

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from lamal_jax import metrics, replay, training
+from lamal_jax import replay, training
+from lamal_jax.evaluation import evaluate_answers
 from lamal_jax.formats import Corpus, Encoded
 from lamal_jax.layers import compute_dtype
 from lamal_jax.methods import METHODS
@@ -19,7 +19,6 @@ from lamal_jax.tasks import Example
 from lifelong_jax.devices import Devices
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.learner import Batch, Evaluation, LazyBatches, Lesson, Stage, State
-from lifelong_jax.scores import bootstrap_error
 from lifelong_jax.step import Step
 from lifelong_jax.task import Task
 
@@ -66,7 +65,7 @@ class LamalLearner:
             }
             for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True)
         ]
-        state = self.model(state).with_room_for(state, stage, self.config.task_embedding * self.config.x_std)
+        state = self.model(state).with_room_for(state, stage, self.config.task_embedding)
         return state.with_facts(tasks=[*state.facts["tasks"], *added])
 
     def lesson(self, state: State, stage: Stage) -> Lesson:
@@ -94,20 +93,17 @@ class LamalLearner:
             return LazyBatches(len(dealt), batch)
 
         self._step = self._step or training.make_step(
-            model.network, model.vocabulary.outputs, config, model.budget.remat, method.penalty
+            model.network, model.vocabulary, config, model.budget.remat, method.penalty
         )
         constants = {name: tree for name, tree in state.arrays.items() if method.penalty and name != "params"}
-        return Lesson(self._step, training.optimizer(config).init, batches, constants)
+        return Lesson(self._step, training.optimizer(config, model.vocabulary).init, batches, constants)
 
     def consolidate(self, state: State, stage: Stage) -> State:
         return State(state.arrays, {name: fact for name, fact in state.facts.items() if name != "replay"})
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        scores = metrics.score(task.metric, self._answers(state, rows, task.name), rows)
-        return Evaluation(
-            {"score": fmean(scores)}, {"score": bootstrap_error(scores, [row.group for row in rows])}
-        )
+        return evaluate_answers(task, rows, self._answers(state, rows, task.name))
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
         return [{"answer": answer} for answer in self._answers(state, inputs, None)]

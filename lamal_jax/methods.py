@@ -86,4 +86,5 @@ METHODS: dict[str, Method] = {
     "multitask": LamalMethod(joint=True),
     "ewc": _anchoring(importance.log_likelihood, jnp.square),
     "mas": _anchoring(importance.output_norm, jnp.abs),
+    "mbpa": Method(),
 }

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from lamal_jax import head
 from lamal_jax.gpt2 import GPT2
 from lamal_jax.packing import Packed
+from lamal_jax.vocabulary import Vocabulary
 from lifelong_jax.step import AXIS, Metrics, Step, TrainState, Tree, descend
 
 _ADAM_B2 = 0.999
@@ -50,16 +51,32 @@ def loss(
     }
 
 
-def optimizer(config: ConfigDict) -> optax.GradientTransformation:
+def _clip(grads: Tree, params: Tree) -> Tree:
+    """To a norm of 1. Unlike optax's, this form fuses into Adam, which saves a pass over memory."""
+    return optax.tree.scale(1 / jnp.maximum(optax.tree.norm(grads), 1), grads)
+
+
+def optimizer(config: ConfigDict, vocabulary: Vocabulary) -> optax.GradientTransformation:
     """AdamW as the authors ran it: epsilon is added before the bias correction, and biases do not decay."""
+
+    def epsilon(step: Any) -> jax.Array:
+        return config.adam_epsilon / jnp.sqrt(1 - _ADAM_B2 ** (step + 1))
+
+    def hasten_new_tokens(updates: Tree, params: Tree) -> Tree:
+        """At the rate that suits pretrained weights, ANS takes hundreds of updates to become a token."""
+        new_V1 = jnp.arange(len(updates["tokens"]))[:, None] >= vocabulary.ans
+        factors = {"tokens": jnp.where(new_V1, config.new_token_rate, 1), "openings": config.new_token_rate}
+        return {name: tree * factors[name] if name in factors else tree for name, tree in updates.items()}
+
+    def decays(params: Tree) -> Tree:
+        return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
+
     adam = optax.inject_hyperparams(optax.scale_by_adam, static_args=("b1", "b2", "eps_root"))
     return optax.chain(
-        optax.clip_by_global_norm(1.0),
-        adam(b2=_ADAM_B2, eps=lambda step: config.adam_epsilon / jnp.sqrt(1 - _ADAM_B2 ** (step + 1))),
-        optax.add_decayed_weights(
-            config.weight_decay,
-            lambda params: jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params),
-        ),
+        optax.stateless(_clip),
+        adam(b2=_ADAM_B2, eps=epsilon),
+        optax.stateless(hasten_new_tokens),
+        optax.add_decayed_weights(config.weight_decay, decays),
         optax.scale(-1.0),
     )
 
@@ -74,7 +91,7 @@ def learning_rate(config: ConfigDict, update: int, updates_per_epoch: int) -> fl
 
 def make_step(
     model: GPT2,
-    outputs: int,
+    vocabulary: Vocabulary,
     config: ConfigDict,
     remat: Callable[[int], bool],
     penalty: Callable[[Tree, Tree, ConfigDict], jax.Array] | None,
@@ -90,7 +107,7 @@ def make_step(
             piece = jax.tree.map(lambda array: array[index], update.pieces)
             piece_key = jax.random.fold_in(key, index)
             return jax.grad(loss, has_aux=True)(
-                state.params, piece, piece_key, trained, outputs, config.lm_weight
+                state.params, piece, piece_key, trained, vocabulary.outputs, config.lm_weight
             )
 
         if count == 1:
@@ -106,6 +123,6 @@ def make_step(
             )(state.params)
             grads = jax.tree.map(jnp.add, grads, pull)
             metrics |= {"loss": metrics["loss"] + share, "penalty": share}
-        return descend(state, grads, optimizer(config), update.rate), jax.lax.psum(metrics, AXIS)
+        return descend(state, grads, optimizer(config, vocabulary), update.rate), jax.lax.psum(metrics, AXIS)
 
     return lamal_step

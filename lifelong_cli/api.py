@@ -11,8 +11,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from lifelong_cli.systems import find_system
+from lifelong_jax import runtime
 from lifelong_jax.config import override, read_preset
-from lifelong_jax.devices import Devices, enable_compilation_cache, is_primary
+from lifelong_jax.devices import Devices, is_primary
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Learner, State, System
 from lifelong_jax.run_folder import RunFolder
@@ -93,7 +94,8 @@ def train(config: str | ConfigDict, workdir: PathLike, **overrides: Any) -> Mode
     """Trains a stream from a preset's name, a config file or a config. Called again, it resumes."""
     from lifelong_jax import stream
 
-    enable_compilation_cache()
+    runtime.keep_freed_memory()
+    runtime.cache_compilations()
     resolved = override(read_preset(config) if isinstance(config, str) else config, overrides)
     saved = stream.train(find_system(resolved.system), resolved, Path(workdir))
     return _reported(saved, Path(workdir), {"devices": resolved.devices})
@@ -103,7 +105,8 @@ def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
     """Teaches a trained run one more task. It needs none of the earlier training files."""
     from lifelong_jax import stream
 
-    enable_compilation_cache()
+    runtime.keep_freed_memory()
+    runtime.cache_compilations()
     system = find_system(RunFolder(Path(workdir)).read("config.json")["config"]["system"])
     saved = stream.learn(system, Path(workdir), os.fspath(task), overrides)
     execution = {field: value for field, value in overrides.items() if field not in stream.TASK_FIELDS}
@@ -112,7 +115,7 @@ def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
 
 def load(folder: PathLike, **overrides: Any) -> Model:
     """Opens a run folder, or an exported CL-LSTM model. It executes no code from the folder."""
-    enable_compilation_cache()
+    runtime.cache_compilations()
     if (Path(folder) / "tagger.json").is_file():
         from cl_lstm_jax import export
 

@@ -33,7 +33,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     file = None if arguments.input == "-" else Path(arguments.input)
-    if file and not file.exists():
+    if file and not Path(arguments.input.partition("?")[0]).exists() and not file.exists():
         raise UserError(f"There is no input file {file}.")
     model = _load(arguments)
     typed = file is None and sys.stdin.isatty()

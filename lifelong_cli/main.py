@@ -103,7 +103,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         from lifelong_cli.commands import COMMANDS
+        from lifelong_jax.runtime import keep_freed_memory
 
+        keep_freed_memory()
         COMMANDS[arguments.command](arguments)
     except KeyboardInterrupt as interrupt:
         print(interrupt, file=sys.stderr)

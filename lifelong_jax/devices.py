@@ -10,7 +10,6 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lifelong_jax.errors import UserError
-from lifelong_jax.paths import cache_dir
 from lifelong_jax.step import AXIS, Tree
 
 WHOLE = PartitionSpec()  # Every device holds all of the array.
@@ -98,9 +97,3 @@ def fetch(tree: Tree) -> Tree:
 def is_primary() -> bool:
     """Whether this is the host that writes the results."""
     return jax.process_index() == 0
-
-
-def enable_compilation_cache() -> None:
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

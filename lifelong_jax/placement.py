@@ -40,7 +40,7 @@ class Placement:
 
     def compile(self, step: Step, state: TrainState) -> Step:
         """The step on all devices, its state donated."""
-        if not self.shard:
+        if not self.shard or self.devices.count == 1:
             return _replicated(step, self.devices)
         leaves, structure = jax.tree.flatten(jax.tree.map(self._sharding, state))
         return _sharded(step, tuple(leaves), structure)

@@ -33,6 +33,8 @@ def descend(
     `optimizer` has a learning rate of 1. The real one is an array, so that a stage with another
     schedule compiles nothing new.
     """
-    updates, opt_state = optimizer.update(jax.lax.psum(grads, AXIS), state.opt_state, state.params)
+    if jax.lax.axis_size(AXIS) > 1:  # On one CPU device the sum would still copy every gradient.
+        grads, rate = jax.lax.psum(grads, AXIS), jax.lax.pmax(rate, AXIS)
+    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
     params = jax.tree.map(lambda value, update: value + rate * update, state.params, updates)
     return TrainState(params, opt_state, state.step + 1)

@@ -1,0 +1,99 @@
+"""Our side: the learner's own lesson and decoder, as `train` and `predict` run them."""
+
+import functools
+import time
+from argparse import Namespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.lamal.works import SAMPLE_TOKENS, Work, examples, median_rate
+from lamal_jax.config import defaults
+from lamal_jax.decoding import Request
+from lamal_jax.learner import LamalLearner
+from lifelong_cli import api
+from lifelong_jax.config import override
+from lifelong_jax.devices import SPLIT, Devices
+from lifelong_jax.learner import Batch, Stage
+from lifelong_jax.placement import Placement
+from lifelong_jax.task import Task
+
+
+def train(work: Work, options: Namespace) -> dict[str, float]:
+    config = override(
+        defaults(), {"model": options.model, "batch_size": work.batch, "one_pass": work.one_pass}
+    )
+    devices = Devices.first(1)
+    learner = LamalLearner(config, devices)
+    stage = Stage(0, [Task(work.task, work.task, examples(work.task, "train", options.made_up))], seed=0)
+    state = learner.prepare(learner.initial(), stage)
+    lesson, model = learner.lesson(state, stage), learner.model(state)
+    placement = Placement(devices, shard=False)
+    train_state = placement.start(state.params, lesson.init_optimizer)
+    step, epoch = placement.compile(lesson.step, train_state), lesson.batches(0)
+    whole = len(epoch) - 1  # The last batch may be a short one.
+    indices = np.arange(options.rounds * options.steps).reshape(options.rounds, -1) % whole
+
+    def run(batches: Any) -> int:
+        nonlocal train_state
+        count = 0
+        for batch in batches:
+            train_state, metrics = step(train_state, devices.put(batch.arrays, SPLIT), {})
+            count += batch.examples
+        metrics["loss"].block_until_ready()
+        return count
+
+    timed = [epoch[index] for index in indices.ravel()]
+    shapes = {batch.arrays.pieces.tokens_RL.shape: batch for batch in timed}
+    start = time.perf_counter()
+    run(shapes.values())
+    first = time.perf_counter() - start
+    rate = median_rate(functools.partial(run, map(epoch.__getitem__, part)) for part in indices)
+    flops = sum(_flops(batch, model.network.architecture, model.vocabulary.outputs) for batch in timed)
+    return {
+        "rate": rate,
+        "compile": max(first - len(shapes) * work.batch / rate, 0),
+        "share": flops / (len(timed) * work.batch) * rate / _product_rate(model.network.dtype),
+    }
+
+
+def _flops(batch: Batch, size: Any, vocabulary: int) -> float:
+    """In the dense layers and the head, forward and backward, on real tokens only."""
+    pieces = batch.arrays.pieces
+    tokens = np.count_nonzero(pieces.tokens_RL | pieces.positions_RL)
+    scored = np.count_nonzero(pieces.qa_weights_CS + pieces.lm_weights_CS)
+    return (
+        6.0 * size.width * (tokens * size.layers * (4 * size.width + 2 * size.hidden) + scored * vocabulary)
+    )
+
+
+def _product_rate(dtype: Any) -> float:
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+    product = jax.jit(jnp.matmul)
+
+    def products() -> int:
+        jax.block_until_ready([product(matrix, matrix) for _ in range(4)])
+        return 4 * 2 * size**3
+
+    return median_rate([products] * 5)
+
+
+def decode(work: Work, options: Namespace) -> dict[str, float]:
+    model = api.load(options.trained, devices=1)
+    rows = examples(work.task, "test", made_up=False)[: options.rows] if work.task else []
+
+    def sample() -> int:
+        language = model.learner.model(model.state)
+        requests = [Request([language.vocabulary.gen], SAMPLE_TOKENS, seed) for seed in range(options.rows)]
+        outputs = language.decoder.generate(model.state.params, requests, top_k=20)
+        return sum(tokens[-1] == language.vocabulary.eos for tokens in outputs)
+
+    run = sample if work.kind == "sample" else lambda: len(model.learner.predict(model.state, rows))
+    start = time.perf_counter()
+    count = run()
+    first = time.perf_counter() - start
+    rate = median_rate([run] * options.decode_rounds)
+    return {"rate": rate, "compile": max(first - count / rate, 0)}

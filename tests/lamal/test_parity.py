@@ -1,0 +1,157 @@
+"""GPT-2 and BERT against PyTorch: recorded values always, and live where torch is installed.
+
+`python -m tests.lamal.test_parity` records the values again.
+"""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import traverse_util
+
+from lamal_jax import head, pretrained
+from lamal_jax.decoding import Decoder, Request
+from lamal_jax.gpt2 import GPT2
+from lamal_jax.mbpa import bert
+from lifelong_jax.devices import Devices
+from tests import tiny
+
+RECORDED = Path(__file__).with_name("pytorch_values.json")
+TOKENS = [464, 290, 17, 655, 318, 257, 3, 290, 612, 13]
+REAL = {"gpt2": "openai-community/gpt2", "distilgpt2": "distilbert/distilgpt2"}
+downloads = pytest.mark.skipif(not os.environ.get("LIFELONG_TEST_PRETRAINED"), reason="downloads a model")
+
+
+def probes(array):
+    """A few numbers that depend on every element, and on its place."""
+    directions = np.random.default_rng(0).normal(size=(2, array.size)) / np.sqrt(array.size)
+    return [float(np.linalg.norm(array)), *(directions @ np.ravel(array)).tolist()]
+
+
+def torch_gpt2(model, gradients):
+    import torch
+    from transformers import GPT2LMHeadModel
+
+    network, tokens = GPT2LMHeadModel.from_pretrained(model).eval(), torch.tensor([TOKENS])
+    output = network(tokens, labels=tokens)
+    greedy = network.generate(tokens, max_new_tokens=12, do_sample=False, eos_token_id=None)
+    values = {"logits": output.logits[0].detach().numpy(), "greedy": greedy[0, len(TOKENS) :].tolist()}
+    if gradients:
+        output.loss.backward()
+        values["gradients"] = {name: p.grad.numpy() for name, p in network.transformer.named_parameters()}
+    return values
+
+
+def our_gpt2(model, gradients):
+    config, _, weights = pretrained.read(model, "gpt2", "transformer.")
+    network = GPT2(pretrained.gpt2_architecture(config))
+    params, tokens = pretrained.gpt2_params(weights, config["n_layer"]), jnp.array(TOKENS)
+    size = len(params["tokens"])
+
+    def hidden(params):
+        return network.apply({"params": params}, tokens[None], jnp.arange(len(tokens))[None])[0]
+
+    def loss(params):
+        weights = jnp.full((1, len(tokens) - 1), 1 / (len(tokens) - 1))
+        return head.cross_entropy(hidden(params)[:, :-1], params["tokens"], tokens[None, 1:], weights, size)[
+            0
+        ]
+
+    values = {
+        "logits": np.asarray(head.logits(jax.jit(hidden)(params)[0], params["tokens"], size)),
+        "greedy": Decoder(network, size, -1, Devices.first(1)).generate(params, [Request(TOKENS, 12)], 1)[0],
+    }
+    if gradients:
+        ours = traverse_util.flatten_dict(jax.jit(jax.grad(loss))(params), sep="/")
+        values["gradients"] = {
+            name: ours[path] for path, name in pretrained.gpt2_names(config["n_layer"]).items()
+        }
+    return values
+
+
+def torch_bert(model):
+    import torch
+    from transformers import BertModel
+
+    network = BertModel.from_pretrained(model, add_pooling_layer=False).eval()
+    return network(torch.tensor([TOKENS])).last_hidden_state[0, 0].detach().numpy()
+
+
+def our_bert(model):
+    config, _, weights = pretrained.read(model, "bert", "bert.")
+    params = bert.params(weights, config["num_hidden_layers"])
+    padded = jnp.array([TOKENS + [bert.PADDING] * 5])
+    return jax.jit(bert.BERT(bert.architecture(config)).apply)({"params": params}, padded)[0]
+
+
+def condensed(values):
+    logits = values["logits"]
+    return {
+        "logits": logits[:, :: logits.shape[1] // 6].round(5).tolist(),
+        "greedy": values["greedy"],
+        "gradients": {name: probes(grad) for name, grad in values.get("gradients", {}).items()},
+    }
+
+
+@pytest.mark.parametrize("name", ["tiny", *(pytest.param(name, marks=downloads) for name in REAL)])
+def test_gpt2_matches_recorded_pytorch(name, tiny_gpt2):
+    theirs = json.loads(RECORDED.read_text())[name]
+    ours = condensed(our_gpt2(REAL.get(name, tiny_gpt2), gradients=name == "tiny"))
+    np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-3, rtol=0)
+    assert ours["greedy"] == theirs["greedy"]
+    assert ours["gradients"].keys() == theirs["gradients"].keys()
+    for weight, expected in theirs["gradients"].items():
+        np.testing.assert_allclose(ours["gradients"][weight], expected, atol=1e-6, rtol=1e-3, err_msg=weight)
+
+
+def test_bert_matches_recorded_pytorch(tiny_bert):
+    np.testing.assert_allclose(our_bert(tiny_bert), json.loads(RECORDED.read_text())["bert"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tiny", *(pytest.param(name, marks=downloads) for name in REAL)])
+def test_gpt2_matches_live_pytorch(name, tiny_gpt2):
+    pytest.importorskip("torch")
+    model, gradients = REAL.get(name, tiny_gpt2), name == "tiny"
+    ours, theirs = our_gpt2(model, gradients), torch_gpt2(model, gradients)
+    np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-3, rtol=0)
+    assert ours["greedy"] == theirs["greedy"]
+    for weight, expected in theirs.get("gradients", {}).items():
+        np.testing.assert_allclose(ours["gradients"][weight], expected, atol=1e-5, err_msg=weight)
+
+
+@downloads
+def test_pretrained_bert_matches_live_pytorch():
+    pytest.importorskip("torch")
+    name = "google-bert/bert-base-uncased"
+    np.testing.assert_allclose(our_bert(name), torch_bert(name), atol=1e-3)
+
+
+def test_chunked_head_matches_optax():
+    keys = jax.random.split(jax.random.key(0), 4)
+    hidden, table = jax.random.normal(keys[0], (4, 5, 8)), jax.random.normal(keys[1], (64, 8))
+    targets = jax.random.randint(keys[2], (4, 5), 0, 50)
+    weights = jax.random.uniform(keys[3], (4, 5)) * (jnp.arange(20) < 12).reshape(4, 5)
+
+    def plain(hidden, table):
+        losses = optax.softmax_cross_entropy_with_integer_labels(hidden @ table[:50].T, targets)
+        return 3 * jnp.sum(weights * losses)
+
+    def chunked(hidden, table):
+        return 3 * head.cross_entropy(hidden, table, targets, weights, 50)[0]
+
+    ours, theirs = (jax.value_and_grad(loss, (0, 1))(hidden, table) for loss in (chunked, plain))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), ours, theirs)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        recorded = {name: condensed(torch_gpt2(model, False)) for name, model in REAL.items()}
+        recorded["tiny"] = condensed(torch_gpt2(tiny.write_gpt2(Path(scratch) / "gpt2"), True))
+        recorded["bert"] = torch_bert(tiny.write_bert(Path(scratch) / "bert")).tolist()
+    RECORDED.write_text(json.dumps(recorded) + "\n")
