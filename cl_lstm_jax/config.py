@@ -9,20 +9,20 @@ def defaults() -> ConfigDict:
     config = shared_defaults("cl_lstm")
     config.method = "cl_lstm"
     config.exemplars = 50  # Rows kept of each earlier task.
-    config.replay_share = 0.25  # Exemplars are repeated until they are this share of an epoch.
+    config.replay_share = 0.3  # Exemplars are repeated until they are this share of an epoch.
 
     config.embedding_size = 128
     config.hidden_size = 64
     config.subwords = False
     config.constrained = False
 
-    config.epochs = 4
-    config.patience = 3
-    config.min_epoch_examples = 10_000  # A smaller task is repeated within each epoch.
-    config.batch_size = 32
-    config.learning_rate = 0.01  # Falls linearly to zero over a task's epochs.
-    config.dropout = 0.3
-    config.word_dropout = 0.05
+    config.epochs = 2
+    config.patience = 2
+    config.min_epoch_examples = 30_000  # A smaller task is repeated within each epoch.
+    config.batch_size = 64
+    config.learning_rate = 0.015  # Falls linearly to zero over a task's epochs.
+    config.dropout = 0.25
+    config.word_dropout = 0.0
     config.rare_word_dropout = 0.5  # A word seen n times is also dropped with probability this / (this + n).
     config.intent_weight = 0.2  # At 0, intents are neither learned nor scored.
 

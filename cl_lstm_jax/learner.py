@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from cl_lstm_jax import batches, export, metrics, model, routed, router, tagging
+from cl_lstm_jax import batches, exemplars, export, metrics, model, routed, router, tagging
 from cl_lstm_jax.lexicon import trim
 from cl_lstm_jax.methods import METHODS
 from cl_lstm_jax.tasks import Input, Utterance
@@ -45,9 +45,9 @@ class TaggerLearner:
         return model.add_words_and_labels(state, self.training_rows(stage), stage)
 
     def lesson(self, state: State, stage: Stage) -> Lesson:
-        config, exemplars = self.config, [Utterance(*row) for row in state.facts.get("exemplars", [])]
-        encoded = model.lexicon_of(state).encode(self.training_rows(stage) + exemplars)
-        repeats = batches.repeats([len(task.train) for task in stage.tasks], len(exemplars), config)
+        config, kept = self.config, [Utterance(*row) for row in state.facts.get("exemplars", [])]
+        encoded = model.lexicon_of(state).encode(self.training_rows(stage) + kept)
+        repeats = batches.repeats([len(task.train) for task in stage.tasks], len(kept), config)
         plan = batches.Plan(encoded, repeats, config, self.devices.count)
         training = Training(state, METHODS[config.method], config)
         constants = {
@@ -76,11 +76,9 @@ class TaggerLearner:
         """Draws the task's exemplars. Methods that replay nothing keep none."""
         if routed.is_routed(state) or METHODS[self.config.method].joint:
             return state
-        rows = self.training_rows(stage)
-        chosen = stage.rng("exemplars").permutation(len(rows))[: self.config.exemplars]
-        return state.with_facts(
-            exemplars=[*state.facts.get("exemplars", []), *(list(rows[i]) for i in chosen)]
-        )
+        rows, rng = self.training_rows(stage), stage.rng("exemplars")
+        chosen = exemplars.choose(rows, self.config.exemplars, model.lexicon_of(state), rng)
+        return state.with_facts(exemplars=[*state.facts.get("exemplars", []), *map(list, chosen)])
 
     def evaluate(self, state: State, task: Task[Utterance], split: str) -> Evaluation:
         rows = self.rows(task, split)
@@ -89,7 +87,7 @@ class TaggerLearner:
         answers, routes = self._answer(state, rows)
         scores = _score(rows, answers)
         if routes and task.name in state.facts["routes"]:
-            scores["routing_accuracy"] = 100 * float(
+            scores["routing/accuracy"] = 100 * float(
                 np.mean([route["task"] == task.name for route in routes])
             )
         if self.config.module_scores and not routes:

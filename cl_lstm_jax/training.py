@@ -1,7 +1,8 @@
 """The loss, and the step that makes a dispatch's updates.
 
-An update reads and writes only the embedding rows of its own words (lazy Adam): the table is most of the
-parameters, and a batch uses a hundredth of it.
+An update reads and writes only the embedding rows of its own words: the table is most of the parameters,
+and a batch uses a hundredth of it. Those rows take Adam's step without momentum, which would need them to
+move in later updates too.
 
 Axes: as in `network` and `batches`, and V words.
 """
@@ -34,7 +35,7 @@ def cross_entropy(logits_XC: Array, labels_X: Array) -> Array:
 def distillation(logits_XC: Array, teacher_XC: Array, labels_X: Array) -> Array:
     """LwF: the divergence from the earlier model's softened answers, among the labels that it had."""
     student_XC = jax.nn.log_softmax(logits_XC[..., : teacher_XC.shape[-1]] / TEMPERATURE)
-    divergence_X = optax.kl_divergence_with_log_targets(
+    divergence_X = optax.losses.kl_divergence_with_log_targets(
         student_XC, jax.nn.log_softmax(teacher_XC / TEMPERATURE)
     )
     return TEMPERATURE**2 * jnp.sum(divergence_X, where=labels_X != NO_LABEL)
@@ -65,7 +66,15 @@ class Training:
         self.tagger, self.penalty, self.config = model.tagger_of(state), method.penalty, config
         self.frozen_words = state.facts["frozen_words"]
         self.frozen = {"embedding": False, "network": model.frozen(state)}
-        self.optimizer = optax.selective_transform(optax.adam(1.0), freeze_mask=self.frozen)
+        labels = jax.tree.map(lambda fixed: "frozen" if fixed else "network", self.frozen)
+        self.optimizer = optax.partition(
+            {
+                "embedding": optax.rmsprop(1.0, 0.999, eps_in_sqrt=False, bias_correction=True),
+                "network": optax.adam(1.0, b2=0.98),
+                "frozen": optax.set_to_zero(),
+            },
+            labels | {"embedding": "embedding"},
+        )
 
     def init_optimizer(self, params: Tree) -> Tree:
         """Frozen weights get no moments. One spare row keeps the array from being empty."""

@@ -1,0 +1,17 @@
+"""Our best settings for your own tasks: `routed`, which forgets next to nothing and keeps no rows.
+
+python run.py train --config=cl_lstm --config.tasks=FOLDER,FOLDER --workdir=runs/mine
+"""
+
+from ml_collections import ConfigDict
+
+from cl_lstm_jax.config import defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.method = "routed"
+    config.exemplars = 0
+    config.subwords = True
+    config.constrained = True
+    return config

@@ -1,0 +1,25 @@
+"""The CL-LSTM paper's Exp2 (Table 5): slots alone on five tasks.
+
+    python run.py train --config=cl_lstm_exp2 --workdir=runs/exp2
+    python run.py sweep --config=cl_lstm_exp2 --workdir=runs/exp2_sweep
+
+docs/cl_lstm_results.md has the scores and times.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cl_lstm_jax.config import defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.tasks = ("atis", "snips", "weather_reminder", "restaurant", "movie")
+    config.intent_weight = 0.0
+    return config
+
+
+def get_sweep() -> list[dict[str, Any]]:
+    methods = ("cl_lstm", "finetune", "ewc")
+    return [{"method": "joint"}, *({"method": name, "exemplars": n} for name in methods for n in (50, 500))]
