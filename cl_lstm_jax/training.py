@@ -18,6 +18,7 @@ from cl_lstm_jax import model
 from cl_lstm_jax.batches import Dispatch
 from cl_lstm_jax.lanes import Packed
 from cl_lstm_jax.lexicon import NO_LABEL, UNKNOWN
+from lifelong_jax.dropout import dropout
 from lifelong_jax.learner import Method, State
 from lifelong_jax.step import AXIS, Metrics, TrainState, Tree, descend
 
@@ -39,21 +40,6 @@ def distillation(logits_XC: Array, teacher_XC: Array, labels_X: Array) -> Array:
         student_XC, jax.nn.log_softmax(teacher_XC / TEMPERATURE)
     )
     return TEMPERATURE**2 * jnp.sum(divergence_X, where=labels_X != NO_LABEL)
-
-
-def dropout(rate: float, seed: Array) -> Callable[[Array, int], Array]:
-    """Draws its bits from an integer hash that fuses with its neighbours; `jax.random` costs far more."""
-
-    def mix(bits: Array) -> Array:  # The finaliser of MurmurHash3.
-        bits = (bits ^ bits >> 16) * jnp.uint32(0x85EBCA6B)
-        bits = (bits ^ bits >> 13) * jnp.uint32(0xC2B2AE35)
-        return bits ^ bits >> 16
-
-    def drop(array: Array, site: int) -> Array:
-        bits = mix(jnp.arange(array.size, dtype=jnp.uint32) + mix(mix(seed) + site)).reshape(array.shape)
-        return jnp.where(bits >= jnp.uint32(rate * 2**32), array / (1 - rate), 0)
-
-    return drop
 
 
 class Training:
@@ -103,7 +89,10 @@ class Training:
             known_W = jnp.where(rows_W < self.frozen_words, rows_W, UNKNOWN)
             teacher = self._teach(constants["arrays"]["teacher"], state.params["embedding"][known_W], packed)
         seed = constants["seed"] + state.step * jax.lax.axis_size(AXIS) + jax.lax.axis_index(AXIS)
-        drop = dropout(self.config.dropout, seed.astype(jnp.uint32))
+
+        def drop(array: Array, site: int) -> Array:
+            return dropout(array, self.config.dropout, seed.astype(jnp.uint32), site)
+
         loss, grads = jax.value_and_grad(self.loss)(part.params, packed, drop, teacher, constants["arrays"])
 
         rate = constants["rate"] * (1 - state.step / constants["updates"])

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from lifelong_jax.dropout import dropout
+
 ACTIVATIONS = {
     "gelu_new": nn.gelu,
     "gelu_fast": nn.gelu,
@@ -53,7 +55,9 @@ class Layer(nn.Module):
         return nn.LayerNorm(self.architecture.epsilon, dtype=self.dtype, name=name)
 
     def drop(self, x: jax.Array) -> jax.Array:
-        return nn.Dropout(self.dropout, deterministic=False)(x)
+        if not self.dropout:
+            return x
+        return dropout(x, self.dropout, jax.random.key_data(self.make_rng("dropout"))[0])
 
 
 class Attention(Layer):
