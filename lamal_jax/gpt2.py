@@ -56,7 +56,7 @@ class GPT2(Layer):
         return (self.norm("norm")(x_RLD) + after_RLD).astype(self.dtype), seen
 
     def _task_embedding(self, openings_RL: jax.Array | None) -> tuple[Any, Any]:
-        """What an example that opens with a task's token gains at every position, before and after the blocks."""
+        """What a task's token adds at each position of its example, before and after the blocks."""
         if openings_RL is None or not self.has_variable("params", "openings"):
             return 0, 0
         openings_T2D = self.get_variable("params", "openings")  # Rows for the token table's last T tokens.

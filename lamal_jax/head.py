@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from lamal_jax.products import kernel_gradient
+
 
 def logits(hidden_SD: jax.Array, table_VD: jax.Array, outputs: int) -> jax.Array:
     """Only the first `outputs` tokens are ever predicted; GEN, task tokens and spare rows are masked."""
@@ -46,7 +48,7 @@ def _forward(
         return (
             losses_CS.at[chunk].set(losses_S),
             dhidden_CSD.at[chunk].set(dlogits_SV @ cast_VD),
-            dtable_VD + jnp.einsum("sv,sd->vd", dlogits_SV, hidden_SD, preferred_element_type=jnp.float32),
+            dtable_VD + kernel_gradient(dlogits_SV, hidden_SD),
         )
 
     used = jnp.sum(jnp.any(weights_CS != 0, axis=1))

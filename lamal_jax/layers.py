@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from lamal_jax.products import product
 from lifelong_jax.dropout import dropout
 
 ACTIVATIONS = {
@@ -48,8 +49,10 @@ class Layer(nn.Module):
     def child(self, kind: type["Layer"], name: str) -> Any:
         return kind(self.architecture, self.dtype, self.dropout, name=name)
 
-    def dense(self, features: int, name: str) -> nn.Dense:
-        return nn.Dense(features, dtype=self.dtype, name=name)
+    def dense(self, x: jax.Array, name: str) -> jax.Array:
+        weights = self.get_variable("params", name)
+        y_SO = product(x.reshape(-1, x.shape[-1]).astype(self.dtype), weights["kernel"])
+        return (y_SO + weights["bias"].astype(self.dtype)).reshape(*x.shape[:-1], -1)
 
     def norm(self, name: str) -> nn.LayerNorm:
         return nn.LayerNorm(self.architecture.epsilon, dtype=self.dtype, name=name)
@@ -67,7 +70,7 @@ class Attention(Layer):
     ) -> tuple[jax.Array, KeyValues]:
         """With a cache, each row brings one token, which is written at its position."""
         (rows, length, width), heads = x_RLD.shape, self.architecture.heads
-        projected = self.dense(3 * width, "qkv")(x_RLD).reshape(rows, length, 3, heads, width // heads)
+        projected = self.dense(x_RLD, "qkv").reshape(rows, length, 3, heads, width // heads)
         queries_RHLK, *new = projected.transpose(2, 0, 3, 1, 4)
         seen = KeyValues(*new)
         if cache is not None and positions_RL is not None:
@@ -77,14 +80,14 @@ class Attention(Layer):
         scores_RHLM = jnp.where(mask_RLM[:, None], scores_RHLM.astype(jnp.float32), -1e30)
         weights_RHLM = self.drop(nn.softmax(scores_RHLM).astype(self.dtype))
         mixed_RLHK = jnp.einsum("rhlm,rhmk->rlhk", weights_RHLM, seen.values_RHMK)
-        return self.drop(self.dense(width, "out")(mixed_RLHK.reshape(x_RLD.shape))), seen
+        return self.drop(self.dense(mixed_RLHK.reshape(x_RLD.shape), "out")), seen
 
 
 class FeedForward(Layer):
     @nn.compact
     def __call__(self, x_RLD: jax.Array) -> jax.Array:
-        hidden = ACTIVATIONS[self.architecture.activation](self.dense(self.architecture.hidden, "up")(x_RLD))
-        return self.drop(self.dense(self.architecture.width, "down")(hidden))
+        hidden = ACTIVATIONS[self.architecture.activation](self.dense(x_RLD, "up"))
+        return self.drop(self.dense(hidden, "down"))
 
 
 def compute_dtype(precision: str, platform: str) -> Any:

@@ -1,4 +1,4 @@
-"""Pseudo samples: the model, as it is before a new task, writes examples of the earlier ones (section 3.2)."""
+"""Pseudo samples: before a new task, the model writes examples of the earlier ones (section 3.2)."""
 
 import itertools
 import logging
@@ -173,7 +173,8 @@ def pseudo_samples(
         if not share.kept:
             raise UserError(
                 f"None of {share.drawn} pseudo samples of {generator.name(share) or 'the earlier tasks'} was "
-                f"valid ({dict(+share.rejected)}), so it would be forgotten. Train with more epochs or a higher lm_weight."
+                f"valid ({dict(+share.rejected)}), so it would be forgotten. "
+                "Train with more epochs or a higher lm_weight."
             )
         if config.checked_replay:  # A task with too few distinct samples still gets its weight.
             share.kept = list(itertools.islice(itertools.cycle(share.kept), share.asked))

@@ -1,1 +1,1 @@
-"""LAMAL beside PyTorch: `python -m benchmarks lamal --help`."""
+"""LAMAL beside PyTorch."""

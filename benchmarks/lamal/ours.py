@@ -5,19 +5,18 @@ import time
 from argparse import Namespace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.lamal.works import SAMPLE_TOKENS, Work, examples, median_rate
+from benchmarks.lamal.inputs import SAMPLE_TOKENS, examples
+from benchmarks.training import stepper
+from benchmarks.works import Work, median_rate, warmed
 from lamal_jax.config import defaults
 from lamal_jax.decoding import Request
 from lamal_jax.learner import LamalLearner
 from lifelong_cli import api
 from lifelong_jax.config import override
-from lifelong_jax.devices import SPLIT, Devices
+from lifelong_jax.devices import Devices
 from lifelong_jax.learner import Batch, Stage
-from lifelong_jax.placement import Placement
 from lifelong_jax.task import Task
 
 
@@ -30,20 +29,9 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
     stage = Stage(0, [Task(work.task, work.task, examples(work.task, "train", options.made_up))], seed=0)
     state = learner.prepare(learner.initial(), stage)
     lesson, model = learner.lesson(state, stage), learner.model(state)
-    placement = Placement(devices, shard=False)
-    train_state = placement.start(state.params, lesson.init_optimizer)
-    step, epoch = placement.compile(lesson.step, train_state), lesson.batches(0)
+    run, epoch = stepper(lesson, state.params, devices), lesson.batches(0)
     whole = len(epoch) - 1  # The last batch may be a short one.
     indices = np.arange(options.rounds * options.steps).reshape(options.rounds, -1) % whole
-
-    def run(batches: Any) -> int:
-        nonlocal train_state
-        count = 0
-        for batch in batches:
-            train_state, metrics = step(train_state, devices.put(batch.arrays, SPLIT), {})
-            count += batch.examples
-        metrics["loss"].block_until_ready()
-        return count
 
     timed = [epoch[index] for index in indices.ravel()]
     shapes = {batch.arrays.pieces.tokens_RL.shape: batch for batch in timed}
@@ -55,7 +43,7 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
     return {
         "rate": rate,
         "compile": max(first - len(shapes) * work.batch / rate, 0),
-        "share": flops / (len(timed) * work.batch) * rate / _product_rate(model.network.dtype),
+        "flops": flops / (len(timed) * work.batch),
     }
 
 
@@ -69,19 +57,7 @@ def _flops(batch: Batch, size: Any, vocabulary: int) -> float:
     )
 
 
-def _product_rate(dtype: Any) -> float:
-    size = 2048 if jax.default_backend() == "cpu" else 8192
-    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
-    product = jax.jit(jnp.matmul)
-
-    def products() -> int:
-        jax.block_until_ready([product(matrix, matrix) for _ in range(4)])
-        return 4 * 2 * size**3
-
-    return median_rate([products] * 5)
-
-
-def decode(work: Work, options: Namespace) -> dict[str, float]:
+def predict(work: Work, options: Namespace) -> dict[str, float]:
     model = api.load(options.trained, devices=1)
     rows = examples(work.task, "test", made_up=False)[: options.rows] if work.task else []
 
@@ -92,8 +68,4 @@ def decode(work: Work, options: Namespace) -> dict[str, float]:
         return sum(tokens[-1] == language.vocabulary.eos for tokens in outputs)
 
     run = sample if work.kind == "sample" else lambda: len(model.learner.predict(model.state, rows))
-    start = time.perf_counter()
-    count = run()
-    first = time.perf_counter() - start
-    rate = median_rate([run] * options.decode_rounds)
-    return {"rate": rate, "compile": max(first - count / rate, 0)}
+    return warmed(run, options.decode_rounds)

@@ -17,7 +17,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
-from benchmarks.lamal.works import SAMPLE_TOKENS, Work, examples, median_rate
+from benchmarks.lamal.inputs import SAMPLE_TOKENS, examples
+from benchmarks.works import Work, median_rate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 EOS, ANS, GEN = 50256, 50257, 50258
@@ -91,7 +92,7 @@ def train(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
     return {"rate": median_rate(functools.partial(run, part) for part in chosen)}
 
 
-def decode(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
+def predict(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
     dtype = torch.bfloat16 if DEVICE == "cuda" else torch.float32
     model = GPT2LMHeadModel.from_pretrained(options.exported, attn_implementation="sdpa", dtype=dtype).to(
         DEVICE

@@ -159,7 +159,7 @@ class MbpaLearner:
         each: int | None,
         title: str | None,
     ) -> np.ndarray:
-        """`function(*shared, *rows)` on all devices. Each takes `each` rows at a time, or one with no row axis."""
+        """`function(*shared, *rows)` on all devices, `each` rows at a time or one with no row axis."""
         program, shared = _program(function, self.devices, len(shared), len(rows)), self.devices.put(shared)
         size, results = (each or 1) * self.devices.count, []
         with progress_bar(title, len(rows[0]), "row") as bar:

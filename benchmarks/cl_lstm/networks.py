@@ -1,4 +1,4 @@
-"""The PyTorch taggers that `cl_lstm.py` times us against.
+"""The PyTorch taggers.
 
 The first peer is what a competent user writes: shuffled padded batches, `nn.LSTM` on packed sequences or
 Eq. 10 stepped in Python, and fused Adam. The tuned peer borrows what it can from our method: batches of

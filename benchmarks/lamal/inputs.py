@@ -1,10 +1,6 @@
-"""The work that every side is timed on."""
+"""The examples that every side gets, real or made up."""
 
 import json
-import statistics
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,30 +10,6 @@ from lamal_jax import config, tasks
 
 SAMPLE_TOKENS = 127  # The most that a pseudo sample may take.
 
-
-@dataclass(frozen=True)
-class Work:
-    kind: str  # "train", "sample" or "answer".
-    task: str
-    batch: int = 0
-    one_pass: bool = False
-
-    @property
-    def name(self) -> str:
-        parts = (self.kind, self.task, self.batch, self.one_pass and "one_pass")
-        return "-".join(str(part) for part in parts if part)
-
-
-WORKS = {
-    work.name: work
-    for work in (
-        *(Work("train", "sst", batch, one_pass) for batch in (4, 32, 256) for one_pass in (False, True)),
-        *(Work("train", "woz", batch) for batch in (4, 32)),
-        *(Work("train", "squad", batch, True) for batch in (4, 64)),
-        Work("sample", ""),
-        *(Work("answer", task) for task in ("srl", "woz", "sst")),
-    )
-}
 
 # Mean and deviation of the context's length, and the means of the question's and the answer's, in tokens.
 _LENGTHS = {"sst": (23, 11, 7, 1), "woz": (11, 6, 7, 5), "squad": (162, 65, 12, 4)}
@@ -68,12 +40,3 @@ def write_random_gpt2(folder: Path) -> None:
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
-
-
-def median_rate(rounds: Iterable[Callable[[], int]]) -> float:
-    """Each round does its work to the end, and says how many real examples that was."""
-    rates = []
-    for work in rounds:
-        start = time.perf_counter()
-        rates.append(work() / (time.perf_counter() - start))
-    return statistics.median(rates)

@@ -1,0 +1,1 @@
+"""CL-LSTM beside PyTorch."""
