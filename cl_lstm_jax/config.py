@@ -21,12 +21,12 @@ def defaults() -> ConfigDict:
     config.min_epoch_examples = 30_000  # A smaller task is repeated within each epoch.
     config.batch_size = 64
     config.learning_rate = 0.015  # Falls linearly to zero over a task's epochs.
-    config.dropout = 0.25
-    config.word_dropout = 0.0
+    config.dropout = 0.4
+    config.word_dropout = 0.05
     config.rare_word_dropout = 0.5  # A word seen n times is also dropped with probability this / (this + n).
     config.intent_weight = 0.2  # At 0, intents are neither learned nor scored.
 
-    config.distillation_weight = 0.1
+    config.distillation_weight = 1.0
     config.penalty_strength = 10.0
     config.importance_examples = 512
     config.module_scores = False

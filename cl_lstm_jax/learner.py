@@ -98,16 +98,13 @@ class TaggerLearner:
 
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """An input without words gets no slots, no intent and no task."""
-        blank = {"task": None, "confidence": None} if routed.is_routed(state) else {}
-        results = [{"tokens": [], "tags": [], "slots": [], "intent": None} | blank for _ in inputs]
-        worded = [index for index, given in enumerate(inputs) if given.tokens]
-        if not worded:
-            return results
-        answers, routes = self._answer(
-            state, [Utterance(inputs[index].tokens, None, None) for index in worded]
-        )
-        for place, (index, answer) in enumerate(zip(worded, answers, strict=True)):
-            results[index] = _describe(inputs[index], answer) | (routes[place] if routes else {})
+        worded = [Utterance(given.tokens, None, None) for given in inputs if given.tokens]
+        answers, routes = map(iter, self._answer(state, worded) if worded else ([], []))
+        blank = Utterance((), (), None)
+        results = [_describe(given, next(answers) if given.tokens else blank) for given in inputs]
+        if routed.is_routed(state):
+            for result in results:
+                result |= next(routes) if result["tokens"] else {"task": None, "confidence": None}
         return results
 
     def export(self, state: State, folder: Path) -> None:
@@ -142,6 +139,6 @@ def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> dict[str,
 def _describe(given: Input, answer: Utterance) -> dict[str, Any]:
     tags, slots = list(answer.tags or ()), []
     for label, start, end in metrics.spans(tags):
-        text = given.text[given.offsets[start][0] : given.offsets[end - 1][1]]
+        text = given.typed(start, end)
         slots.append({"label": label, "text": text, "value": trim(text), "start": start, "end": end})
     return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent}

@@ -3,6 +3,7 @@
 Axes: N tokens, F features of a token, B utterances, L slot tags.
 """
 
+import functools
 import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -29,16 +30,18 @@ class Encoded(NamedTuple):
 
 def trim(text: str) -> str:
     """Without the punctuation at its ends, unless it is nothing else."""
-    if text.isalnum():
+    if text[:1].isalnum() and text[-1].isalnum():
         return text
     return text.strip("".join(mark for mark in text if unicodedata.category(mark)[0] == "P")) or text
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def fold(token: str) -> str:
     """The form under which a word is looked up: "Paris?" is "paris"."""
     return trim(unicodedata.normalize("NFKC", token).casefold())
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def features(token: str, subwords: bool) -> tuple[str, ...]:
     """A token's embedding is the sum of these entries' rows."""
     word = fold(token)
@@ -78,16 +81,17 @@ class Lexicon:
     def encode(self, rows: Sequence[Utterance]) -> Encoded:
         """Labels that are missing or unknown become NO_LABEL."""
         words, tags, intents = (_numbers(entries) for entries in (self.words, self.tags, self.intents))
-        tokens = [token for row in rows for token in row.tokens]
+        tokens = list(itertools.chain.from_iterable(row.tokens for row in rows))
         distinct = _numbers(dict.fromkeys(tokens))
         table = [
             [words.get(entry, UNKNOWN) for entry in features(token, self.subwords)] for token in distinct
         ]
         tags_N = (tags.get(tag, NO_LABEL) for row in rows for tag in row.tags or [None] * len(row.tokens))
+        tagged = any(row.tags for row in rows)
         lengths_B = np.array([len(row.tokens) for row in rows], np.int32)
         return Encoded(
             np.array(table, np.int32)[np.fromiter(map(distinct.__getitem__, tokens), np.int32)],
-            np.fromiter(tags_N, np.int32),
+            np.fromiter(tags_N, np.int32) if tagged else np.full(len(tokens), NO_LABEL, np.int32),
             np.array([intents.get(row.intent, NO_LABEL) for row in rows], np.int32),
             lengths_B.cumsum() - lengths_B,
             lengths_B,

@@ -4,7 +4,6 @@ Axes: as in `network` and `lanes`.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -107,8 +106,8 @@ def tag(
         lengths = encoded.lengths_B[members]
         tags_N[runs(encoded.starts_B[members], lengths)] = tags_UTR[layout.cells(lengths)]
         intents_B[members] = intents_UB[real_UB]
-    tags, intents = map(lexicon.tags.__getitem__, tags_N.tolist()), lexicon.intents or [None]
+    tags, intents = tuple(np.array(lexicon.tags, object)[tags_N].tolist()), lexicon.intents or [None]
     return [
-        Utterance(row.tokens, tuple(itertools.islice(tags, len(row.tokens))), intents[intent])
-        for row, intent in zip(rows, intents_B.tolist(), strict=True)
+        Utterance(row.tokens, tags[start : start + len(row.tokens)], intents[intent])
+        for row, start, intent in zip(rows, encoded.starts_B.tolist(), intents_B.tolist(), strict=True)
     ]

@@ -20,7 +20,7 @@ from cl_lstm_jax.lanes import Packed
 from cl_lstm_jax.lexicon import NO_LABEL, UNKNOWN
 from lifelong_jax.dropout import dropout
 from lifelong_jax.learner import Method, State
-from lifelong_jax.step import AXIS, Metrics, TrainState, Tree, descend
+from lifelong_jax.step import AXIS, Metrics, TrainState, Tree, agreed, descend
 
 Array = jax.Array
 
@@ -68,13 +68,15 @@ class Training:
         return self.optimizer.init(params | {"embedding": jnp.zeros((words - self.frozen_words + 1, width))})
 
     def step(self, state: TrainState, dispatch: Dispatch, constants: Tree) -> tuple[TrainState, Metrics]:
+        updates, rows_UW = agreed((dispatch.updates, dispatch.rows_UW))
+
         def advance(index: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            packed, rows_W = jax.tree.map(lambda array: array[index], (dispatch.packed_U, dispatch.rows_UW))
+            packed, rows_W = jax.tree.map(lambda array: array[index], (dispatch.packed_U, rows_UW))
             state, loss = self.update(carry[0], packed, rows_W, constants)
             return state, carry[1] + loss
 
-        state, total = jax.lax.fori_loop(0, dispatch.updates, advance, (state, jnp.zeros(())))
-        return state, {"loss": jax.lax.psum(total, AXIS) / dispatch.updates}
+        state, total = jax.lax.fori_loop(0, updates, advance, (state, jnp.zeros(())))
+        return state, {"loss": jax.lax.psum(total, AXIS) / updates}
 
     def update(
         self, state: TrainState, packed: Packed, rows_W: Array, constants: Tree

@@ -14,4 +14,8 @@ def get_config() -> ConfigDict:
     config.exemplars = 0
     config.subwords = True
     config.constrained = True
+    config.hidden_size = 128
+    config.epochs = 4
+    config.learning_rate = 0.01
+    config.word_dropout = 0.0
     return config

@@ -22,9 +22,9 @@ def get_config() -> ConfigDict:
     config.question_first = True
     config.task_embedding = True
     config.checked_replay = True
-    config.x_chaos = True
-    config.x_balance = True
-    config.x_reanswer = True
+    config.reject_chaos = True
+    config.balance_answers = True
+    config.greedy_answers = True
     config.top_k = 0
     config.gamma = 0.6
     return config

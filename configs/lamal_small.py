@@ -15,6 +15,6 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant == "paper":
         config.update(one_pass=False, question_first=False, task_embedding=False, checked_replay=False)
         config.update(
-            x_chaos=False, x_balance=False, x_reanswer=False, top_k=20, gamma=0.2, new_token_rate=1.0
+            reject_chaos=False, balance_answers=False, greedy_answers=False, top_k=20, gamma=0.2, new_token_rate=1.0
         )
     return config

@@ -34,11 +34,10 @@ def defaults() -> ConfigDict:
     config.question_first = False
     config.task_embedding = False
     config.checked_replay = False
-    config.x_chaos = False
-    config.x_balance = False
-    config.x_reanswer = False
-    config.x_free = 0
-    config.x_repeat = 1
+    config.reject_chaos = False
+    config.balance_answers = False
+    config.greedy_answers = False
+    config.replay_repeats = 1
 
     config.memory_size = 2000  # real_replay: rows kept of each task.
     config.penalty_strength = 1.0  # ewc and mas.
@@ -57,6 +56,7 @@ def check(config: ConfigDict) -> None:
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
     check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
+    check_range(config, 1, "replay_repeats")
     check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))

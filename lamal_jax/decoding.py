@@ -54,7 +54,7 @@ class Decoder:
     devices: Devices
 
     def generate(
-        self, params: Tree, requests: Sequence[Request], top_k: Any, title: str | None = None
+        self, params: Tree, requests: Sequence[Request], top_k: int, title: str | None = None
     ) -> list[list[int]]:
         """Each request's new tokens, which end with EOS unless it ran out of room."""
         groups = defaultdict(list)  # Short requests do not attend over the long ones' cache.
@@ -77,7 +77,7 @@ class Decoder:
 class _Pool:
     """The host's view of the slots. Every host keeps the same one."""
 
-    def __init__(self, decoder: Decoder, capacity: int, requests: int, top_k: Any) -> None:
+    def __init__(self, decoder: Decoder, capacity: int, requests: int, top_k: int) -> None:
         devices, size = decoder.devices, decoder.model.architecture
         if devices.platform == "cpu":
             slots = 4 if requests <= 4 * devices.count else min(64, max(8, 8192 // capacity))
@@ -152,7 +152,7 @@ class _Pool:
 
 
 @functools.lru_cache(maxsize=8)
-def _programs(decoder: Decoder, top_k: Any) -> tuple[Any, Any]:
+def _programs(decoder: Decoder, top_k: int) -> tuple[Any, Any]:
     run = functools.partial(_decode, decoder, top_k)
     return _reader(decoder), decoder.devices.map(
         run, (WHOLE, SPLIT, SPLIT, WHOLE), (SPLIT, SPLIT), donate=[1]
@@ -172,7 +172,7 @@ def _reader(decoder: Decoder) -> Any:
 
 
 def _decode(
-    decoder: Decoder, top_k: Any, params: Tree, caches: list[KeyValues], slots: Slots, until: jax.Array
+    decoder: Decoder, top_k: int, params: Tree, caches: list[KeyValues], slots: Slots, until: jax.Array
 ) -> tuple[list[KeyValues], Slots]:
     """Generates until no more than `until` slots, over all devices, are active."""
     model, each = decoder.model, jnp.arange(len(slots.active_B))
@@ -180,13 +180,9 @@ def _decode(
     params = jax.tree.map_with_path(
         lambda path, leaf: leaf.astype(model.dtype) if path[-1].key == "kernel" else leaf, params
     )
-    top_k, free = top_k if isinstance(top_k, tuple) else (top_k, 0)
 
     def draw(logits_V: jax.Array, seed: jax.Array, position: jax.Array) -> jax.Array:
-        key = jax.random.fold_in(jax.random.key(seed), position)
-        if free:
-            return jnp.where(position < free, choose(logits_V, key, 0), choose(logits_V, key, top_k))
-        return choose(logits_V, key, top_k)
+        return choose(logits_V, jax.random.fold_in(jax.random.key(seed), position), top_k)
 
     def step(carry: tuple[list[KeyValues], Slots]) -> tuple[list[KeyValues], Slots]:
         caches, slots = carry

@@ -36,7 +36,8 @@ def _generate(learner: "LamalLearner", state: State, stage: Stage) -> State:
 
 
 def _profile(learner: "LamalLearner", state: State, stage: Stage) -> State:
-    profile = Profile.of(learner.corpus(state, stage))
+    contexts = [row.context or row.question for row in stage.tasks[0].train]
+    profile = Profile.of(learner.corpus(state, stage), contexts)
     return state.with_arrays(
         profiles={**state.arrays.get("profiles", {}), str(stage.index): profile._asdict()}
     )

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,34 +11,34 @@ from lamal_jax.formats import Corpus
 
 _BUCKETS = 1 << 16
 _UNSEEN_SHARE = 0.1  # Of the probability, spread evenly over the buckets.
-_BITS_PER_ROW = 32
+_HASHES_PER_ROW = 8192  # Any other text hits a row's hash once in this many tries.
 _COMMON_ANSWER = 0.02
 
 
 class Profile(NamedTuple):
     ngrams: np.ndarray  # Log-probability of each bucket of hashed tokens and token pairs.
-    prompts: np.ndarray  # Bits set by the training prompts' hashes; about 3% of other prompts hit one.
+    contexts: np.ndarray  # A short hash of each training row's context, sorted.
     answer_hashes: np.ndarray  # Of the answers that many rows share,
     answer_shares: np.ndarray  # and the share of each.
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Profile":
+    def of(cls, corpus: Corpus, contexts: Sequence[str]) -> "Profile":
         counts = sum(np.bincount(buckets, minlength=_BUCKETS) for buckets in _buckets(corpus.tokens))
         ngrams = np.log((1 - _UNSEEN_SHARE) * counts / np.sum(counts) + _UNSEEN_SHARE / _BUCKETS)
-        bits = np.zeros(_BITS_PER_ROW * len(corpus), bool)
-        answers: Counter[int] = Counter()
-        for prompt, answer in _parts(corpus):
-            bits[_hash(prompt) % len(bits)] = True
-            answers[_hash(answer)] += 1
+        hashes = np.sort(_short_hashes(map(str.split, contexts), len(contexts)))
+        answers = Counter(map(_hash, _answers(corpus)))
         common = {
             key: n / len(corpus) for key, n in answers.items() if n > max(_COMMON_ANSWER * len(corpus), 2)
         }
         shares = np.array(list(common.values()), np.float32)
-        return cls(ngrams.astype(np.float32), np.packbits(bits), np.array(list(common), np.uint32), shares)
+        return cls(ngrams.astype(np.float32), hashes, np.array(list(common), np.uint32), shares)
 
-    def may_have_trained_on(self, prompt: Sequence[int]) -> bool:
-        byte, bit = divmod(_hash(prompt) % (8 * len(self.prompts)), 8)
-        return bool(self.prompts[byte] >> (7 - bit) & 1)
+    def may_recite(self, prompt: str) -> bool:
+        """Whether the prompt seems to begin or end with a training row's context, whatever its question."""
+        words = prompt.split()
+        ends = (part for at in range(len(words)) for part in (words[at:], words[: at + 1]))
+        hashes = _short_hashes(ends, len(self.contexts))
+        return bool(np.any(self.contexts.take(np.searchsorted(self.contexts, hashes), mode="clip") == hashes))
 
     def answer_class(self, answer: Sequence[int]) -> tuple[int | None, float]:
         """Which common answer this is, or None for any other, and that class's share in training."""
@@ -70,6 +70,11 @@ def _hash(tokens: Sequence[int] | np.ndarray) -> int:
     return zlib.crc32(np.asarray(tokens, "<i4").tobytes())
 
 
-def _parts(corpus: Corpus) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _short_hashes(texts: Iterable[Sequence[str]], rows: int) -> np.ndarray:
+    hashes = (zlib.crc32(" ".join(words).encode()) % (_HASHES_PER_ROW * rows) for words in texts)
+    return np.fromiter(hashes, np.uint32)
+
+
+def _answers(corpus: Corpus) -> Iterator[np.ndarray]:
     for start, prompt, length in zip(corpus.starts_N, corpus.prompts_N, corpus.lengths_N, strict=True):
-        yield corpus.tokens[start : start + prompt - 1], corpus.tokens[start + prompt : start + length - 1]
+        yield corpus.tokens[start + prompt : start + length - 1]

@@ -56,13 +56,10 @@ class Generator:
     def fill(self, shares: Sequence[Share], checked: bool) -> None:
         """The paper draws once and keeps what is valid. Checked replay draws until each share is full."""
         while wanted := [share for share in shares for _ in range(self._next_draws(share, checked))]:
-            drawn = self._draw(wanted)
-            sound = [(share, sample) for share, tokens in zip(wanted, drawn, strict=True)
-                     if (sample := self._screen(share, tokens, checked))]  # fmt: skip
-            if self._config.x_reanswer:
-                answers = self._model.answer(
-                    self._state, [sample for _, sample in sound], "answering samples"
-                )
+            drawn = zip(wanted, self._draw(wanted), strict=True)
+            sound = [(share, one) for share, tokens in drawn if (one := self._screen(share, tokens, checked))]
+            if self._config.greedy_answers:
+                answers = self._model.answer(self._state, [sample for _, sample in sound])
                 sound = [(s, Encoded(one.prompt, a)) for (s, one), a in zip(sound, answers, strict=True)]
             for share, sample in sound:
                 self._keep(share, sample, checked)
@@ -87,8 +84,7 @@ class Generator:
             most = min(longest, self._model.form.max_length - 1)
             requests.append(Request([self.opening(share)], most, int(seed)))
             share.drawn += 1
-        top_k = (self._config.top_k, self._config.x_free) if self._config.x_free else self._config.top_k
-        return self._model.decoder.generate(self._state.params, requests, top_k, "sampling")
+        return self._model.decoder.generate(self._state.params, requests, self._config.top_k, "sampling")
 
     def opening(self, share: Share) -> int:
         vocabulary = self._model.vocabulary
@@ -109,7 +105,7 @@ class Generator:
             fault = "empty"
         elif tuple(sample.prompt) in share.prompts:
             fault = "duplicate"
-        elif self._config.x_chaos and self._is_chaos(share, tokens):
+        elif self._config.reject_chaos and self._is_chaos(share, tokens):
             fault = "another task's"
         else:
             share.prompts.add(tuple(sample.prompt))
@@ -123,7 +119,7 @@ class Generator:
         return foreignness(tokens, self._profiles[share.task], self._profiles) > CHAOS_NATS
 
     def _keep(self, share: Share, sample: Encoded, checked: bool) -> None:
-        if checked and self._config.x_balance and share.task is not None:
+        if checked and self._config.balance_answers and share.task is not None:
             answer, usual = self._profiles[share.task].answer_class(sample.answer)
             if share.answers[answer] >= 1.1 * usual * share.asked:
                 share.surplus.append(sample)
@@ -144,12 +140,10 @@ class Generator:
         file = f"{stage.index + 1:02d}-{re.sub(r'[^-.0-9A-Za-z_]+', '_', stage.name)[:60]}.jsonl"
         rows, counts = [], []
         for share in shares:
-            profiles = self._profiles if share.task is None else [self._profiles[share.task]]
             for sample in share.kept:
-                recited = any(profile.may_have_trained_on(sample.prompt) for profile in profiles)
-                rows.append(
-                    {"task": self.name(share), "withheld": True} if recited else self.readable(share, sample)
-                )
+                row = self.readable(share, sample)
+                recited = any(profile.may_recite(row["prompt"]) for profile in self._profiles)
+                rows.append({"task": row["task"], "withheld": True} if recited else row)
             numbers = {"asked": share.asked, "drawn": share.drawn, "kept": len(share.kept)}
             counts.append({"task": self.name(share), **numbers, "rejected": dict(+share.rejected)})
             summary = ", ".join(f"{number} {name}" for name, number in numbers.items())
@@ -178,4 +172,4 @@ def pseudo_samples(
             )
         if config.checked_replay:  # A task with too few distinct samples still gets its weight.
             share.kept = list(itertools.islice(itertools.cycle(share.kept), share.asked))
-    return [(generator.opening(share), share.kept * config.x_repeat) for share in shares]
+    return [(generator.opening(share), share.kept * config.replay_repeats) for share in shares]

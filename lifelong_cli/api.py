@@ -42,17 +42,19 @@ class Model:
         """One result for each input: a text, or a mapping like a JSONL row without its labels."""
         if isinstance(inputs, str | Mapping):
             raise UserError("predict takes a list of inputs; put the single one in a list.")
-        return list(itertools.chain.from_iterable(self.predict_batches(map(self.system.as_input, inputs))))
+        with runtime.collector_paused():
+            return [row for batch in self.predict_batches(map(self.system.as_input, inputs)) for row in batch]
 
     def predict_batches(self, inputs: Iterator[Any], size: int = 4096) -> Iterator[list[dict[str, Any]]]:
         """Streams over what the system's `read_inputs` or `as_input` gives."""
         while batch := list(itertools.islice(inputs, size)):
-            yield self.learner.predict(self.state, batch)
+            with runtime.collector_paused():
+                results = self.learner.predict(self.state, batch)
+            yield results
 
     def evaluate(self, task: PathLike | None = None) -> dict[str, dict[str, float] | None]:
         """Scores on one task, or on each of the run's own: None where its rows are gone."""
         config = self.learner.config
-        scores: dict[str, dict[str, float] | None] = {}
         own = self.saved.data if self.saved else []
         if task is None:
             own = self._history().data
@@ -61,7 +63,7 @@ class Model:
         else:
             found = self.system.load_task(os.fspath(task), config, (config.score_split,))
             return {found.name: dict(self.learner.evaluate(self.state, found, config.score_split).scores)}
-        scores = dict.fromkeys(described["name"] for described in own)
+        scores: dict[str, dict[str, float] | None] = dict.fromkeys(described["name"] for described in own)
         for found in earlier_tasks(self.system, config, own):
             scores[found.name] = dict(self.learner.evaluate(self.state, found, config.score_split).scores)
         return scores

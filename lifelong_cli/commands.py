@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +17,15 @@ if TYPE_CHECKING:
 def train(arguments: Namespace) -> None:
     from lifelong_cli import api
 
-    _join_hosts(arguments)
-    _print_scores(api.train(arguments.config, arguments.workdir, **arguments.overrides))
+    with _hosts(arguments):
+        _print_scores(api.train(arguments.config, arguments.workdir, **arguments.overrides))
 
 
 def learn(arguments: Namespace) -> None:
     from lifelong_cli import api
 
-    _join_hosts(arguments)
-    _print_scores(api.learn(arguments.workdir, arguments.task, **arguments.overrides))
+    with _hosts(arguments):
+        _print_scores(api.learn(arguments.workdir, arguments.task, **arguments.overrides))
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -80,11 +81,12 @@ def _load(arguments: Namespace) -> "Model":
     return api.load(arguments.workdir, **arguments.overrides)
 
 
-def _join_hosts(arguments: Namespace) -> None:
-    if arguments.distributed or arguments.coordinator:
-        from lifelong_jax import hosts
+def _hosts(arguments: Namespace) -> AbstractContextManager[None]:
+    from lifelong_jax import hosts
 
-        hosts.join(arguments.coordinator, arguments.num_processes, arguments.process_id)
+    if arguments.distributed or arguments.coordinator:
+        return hosts.joined(arguments.coordinator, arguments.num_processes, arguments.process_id)
+    return nullcontext()
 
 
 def _print_scores(model: "Model") -> None:
@@ -103,8 +105,7 @@ def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
     text = "".join(f"{encode(row)}\n" for row in rows)
     for character in _LINE_BREAKS:
         text = text.replace(character, f"\\u{ord(character):04x}")
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-    sys.stdout.buffer.flush()
+    print(text, end="", flush=True)
 
 
 COMMANDS: dict[str, Callable[[Namespace], None]] = {

@@ -1,5 +1,6 @@
 """Orbax checkpoints of arrays and JSON that open on any devices and are verified when read."""
 
+import errno
 import json
 import logging
 import zlib
@@ -37,11 +38,14 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     arrays = {name: array for name, array in arrays.items() if array.size}
     index = {"record": snapshot.record, "empty": empty}
     index["checksum"] = _checksum(arrays, index)
-    with _manager(folder, max_to_keep=KEPT, cleanup_tmp_directories=True) as manager:
-        manager.save(
-            (manager.latest_step() or 0) + 1,
-            args=ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), index=ocp.args.JsonSave(index)),
-        )
+    items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), index=ocp.args.JsonSave(index))
+    try:
+        with _manager(folder, max_to_keep=KEPT, cleanup_tmp_directories=True) as manager:
+            manager.save((manager.latest_step() or 0) + 1, args=items)
+    except ValueError as error:  # TensorStore, which writes the arrays, raises this for everything.
+        if str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise OSError(errno.ENOSPC, str(error)) from None
+        raise
 
 
 def newest(folder: Path) -> Snapshot | None:

@@ -1,13 +1,22 @@
 """Joining the other hosts of a run. Nothing here happens unless the user asks for it."""
 
+import atexit
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
 import jax
 
 from lifelong_jax.errors import UserError
 
-HEARTBEAT_SECONDS = 30  # After this much silence from one host, the others exit.
+HEARTBEAT_SECONDS = 30  # After this much silence from one host, JAX ends the others.
+_LOST_PEER = re.compile("gloo|nccl|coordination service|barrier", re.IGNORECASE)
 
 
-def join(coordinator: str | None, count: int | None, index: int | None) -> None:
+@contextmanager
+def joined(coordinator: str | None, count: int | None, index: int | None) -> Iterator[None]:
     """With no coordinator, JAX finds the hosts from Slurm, Open MPI or the TPU pod."""
     if coordinator and (count is None or index is None or not 0 <= index < count):
         raise UserError("--coordinator needs --num_processes, and a --process_id from 0 to one less.")
@@ -22,3 +31,13 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
         )
     except ValueError as error:
         raise UserError(f"The other hosts cannot be found ({error}) Give --coordinator.") from None
+    # The collectives' library greets on standard output, which is for results.
+    with open(os.dup(1), "w", encoding="utf-8") as results, redirect_stdout(results):
+        os.dup2(sys.stderr.fileno(), 1)
+        try:
+            yield
+        except Exception as error:
+            atexit.register(os._exit, 1)  # Before JAX's own handler, which would wait for the other hosts.
+            if not isinstance(error, UserError) and _LOST_PEER.search(str(error)):
+                raise UserError("Another host stopped answering. Start all again to resume.") from None
+            raise

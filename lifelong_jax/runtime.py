@@ -1,7 +1,10 @@
 """Settings of the whole process."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lifelong_jax.paths import cache_dir
 
@@ -17,6 +20,18 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             mallopt(setting, value)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making many small objects without cycles, which the collector would only visit again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def cache_compilations() -> None:

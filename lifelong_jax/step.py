@@ -25,6 +25,11 @@ class TrainState(NamedTuple):
 Step = Callable[[TrainState, Tree, Tree], tuple[TrainState, Metrics]]
 
 
+def agreed(tree: Tree) -> Tree:
+    """Values that every device was given alike, in a form that sharded weights may depend on."""
+    return jax.lax.pmax(tree, AXIS) if jax.lax.axis_size(AXIS) > 1 else tree
+
+
 def descend(
     state: TrainState, grads: Tree, optimizer: "optax.GradientTransformation", rate: jax.Array
 ) -> TrainState:
@@ -34,7 +39,8 @@ def descend(
     schedule compiles nothing new.
     """
     if jax.lax.axis_size(AXIS) > 1:  # On one CPU device the sum would still copy every gradient.
-        grads, rate = jax.lax.psum(grads, AXIS), jax.lax.pmax(rate, AXIS)
+        grads = jax.lax.psum(grads, AXIS)
+    rate = agreed(rate)
     updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
     params = jax.tree.map(lambda value, update: value + rate * update, state.params, updates)
     return TrainState(params, opt_state, state.step + 1)

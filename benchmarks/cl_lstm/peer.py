@@ -1,5 +1,6 @@
 """The PyTorch side of CL-LSTM's works. Its training batches are made before the clock starts."""
 
+import contextlib
 import functools
 from argparse import Namespace
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from benchmarks.cl_lstm.networks import Batch, Peer, collate, groups
 from benchmarks.works import Work, median_rate
 from cl_lstm_jax.lexicon import UNKNOWN, Lexicon
 from cl_lstm_jax.metrics import spans
+from lifelong_jax.runtime import collector_paused
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCHES_PER_ROUND, TAGGING_BATCH = 60, 512
@@ -72,4 +74,5 @@ def predict(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
                 }
         return len([results[index] for index in range(len(rows))])
 
-    return {"rate": median_rate([run] * options.rounds)}
+    with collector_paused() if tuned else contextlib.nullcontext():
+        return {"rate": median_rate([run] * options.rounds)}

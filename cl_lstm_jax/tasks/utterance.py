@@ -26,7 +26,14 @@ class Utterance(NamedTuple):
 class Input(NamedTuple):
     text: str
     tokens: tuple[str, ...]
-    offsets: tuple[tuple[int, int], ...]  # Where each token starts and ends in `text`.
+    # Where each token starts and ends in `text`. Empty if that is just the tokens with a space between.
+    offsets: tuple[tuple[int, int], ...] = ()
+
+    def typed(self, start: int, end: int) -> str:
+        """`tokens[start:end]` as the text has them."""
+        if not self.offsets:
+            return " ".join(self.tokens[start:end])
+        return self.text[self.offsets[start][0] : self.offsets[end - 1][1]]
 
 
 def identity(utterance: Utterance) -> str:
@@ -76,6 +83,8 @@ def as_input(value: str | Mapping[str, Any]) -> Input:
     if isinstance(value, str):
         tokens = as_text(value, "the text").split()
         _check_length(tokens)
+        if " ".join(tokens) == value:
+            return Input(value, tuple(tokens))
         return Input(value, tuple(tokens), tuple(map(re.Match.span, _WORD.finditer(value))))
     if not isinstance(value, Mapping):
         raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
@@ -89,8 +98,7 @@ def as_input(value: str | Mapping[str, Any]) -> Input:
     _check_length(tokens)
     text = record.get("text")
     if not isinstance(text, str) or len(offsets := _locate(tokens, text)) < len(tokens):
-        text = " ".join(tokens)
-        offsets = _locate(tokens, text)
+        return Input(" ".join(tokens), tuple(tokens))
     return Input(text, tuple(tokens), offsets)
 
 

@@ -89,7 +89,9 @@ def test_some_intents_as_a_task(settings):
 @given(st.text(st.sampled_from("ab?é東 \t\u00a0\u2003\x1c")))
 def test_offsets_point_at_the_tokens(text):
     given_input = as_input(text)
-    assert [text[start:end] for start, end in given_input.offsets] == list(given_input.tokens) == text.split()
+    count = len(given_input.tokens)
+    assert [given_input.typed(n, n + 1) for n in range(count)] == list(given_input.tokens) == text.split()
+    assert given_input.typed(0, count) == text.strip()
 
 
 def test_inputs_keep_the_text_as_typed(write):
@@ -100,7 +102,7 @@ def test_inputs_keep_the_text_as_typed(write):
     assert list(read_inputs(write({"in.jsonl": lines}) / "in.jsonl")) == [
         ("To  New York!", ("To", "New York", "!"), ((0, 2), (4, 12), (12, 13))),
         ("", (), ()),
-        ("a 7", ("a", "7"), ((0, 1), (2, 3))),
+        ("a 7", ("a", "7"), ()),
         (" Zu\u0308g", ("Züg",), ((1, 5),)),
     ]
 

@@ -21,6 +21,10 @@ DEFAULTS = {
         "one_pass": False,
         "question_first": False,
         "checked_replay": False,
+        "task_embedding": False,
+        "greedy_answers": False,
+        "new_token_rate": 1.0,
+        "replay_repeats": 1,
     },
     "cl_lstm": {"method": "cl_lstm", "epochs": 9, "exemplars": 50},
 }
