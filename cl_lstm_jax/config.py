@@ -1,4 +1,4 @@
-"""CL-LSTM's settings. docs/cl_lstm.md describes each."""
+"""CL-LSTM's settings. docs/configuration.md describes each."""
 
 from ml_collections import ConfigDict
 

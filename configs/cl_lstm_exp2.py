@@ -3,7 +3,7 @@
     python run.py train --config=cl_lstm_exp2 --workdir=runs/exp2
     python run.py sweep --config=cl_lstm_exp2 --workdir=runs/exp2_sweep
 
-docs/cl_lstm_results.md has the scores and times.
+docs/results.md has the scores and times.
 """
 
 from typing import Any

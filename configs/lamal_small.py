@@ -1,7 +1,16 @@
-"""Subsets of real WOZ, QA-SRL and SST on distilgpt2."""
+"""Subsets of real WOZ, QA-SRL and SST on distilgpt2. docs/results.md has the scores and times.
+
+    python run.py train --config=lamal_small --workdir=runs/small
+    python run.py sweep --config=lamal_small --workdir=runs/small_sweep
+
+`lamal_small:paper` replays as the paper does, with the same model, data and optimiser.
+"""
+
+from typing import Any
 
 from ml_collections import ConfigDict
 
+from lamal_jax.config import DEPARTURES, defaults
 from lifelong_jax.config import read_preset
 
 VARIANTS = ("paper",)
@@ -10,11 +19,13 @@ VARIANTS = ("paper",)
 def get_config(variant: str = "") -> ConfigDict:
     config = read_preset("lamal")
     config.tasks = ("woz", "srl", "sst")
-    config.max_train_examples = 600
+    config.max_train_examples = 400
     config.max_test_examples = 256
     if variant == "paper":
-        config.update(one_pass=False, question_first=False, task_embedding=False, checked_replay=False)
-        config.update(
-            reject_chaos=False, balance_answers=False, greedy_answers=False, top_k=20, gamma=0.2, new_token_rate=1.0
-        )
+        config.update({field: defaults()[field] for field in (*DEPARTURES, "gamma", "top_k")})
     return config
+
+
+def get_sweep(variant: str = "") -> list[dict[str, Any]]:
+    methods = ("lamal", "finetune", "multitask", "real_replay", "ewc", "mas")
+    return [*({"method": method} for method in methods), {"task_tokens": False}]

@@ -6,6 +6,18 @@ from ml_collections import ConfigDict
 
 from lifelong_jax.config import check_choice, check_range, shared_defaults
 
+# Our additions to the paper's method, each at the value that turns it off.
+DEPARTURES = {
+    "one_pass": False,
+    "new_token_rate": 1.0,
+    "question_first": False,
+    "task_embedding": False,
+    "checked_replay": False,
+    "reject_chaos": False,
+    "balance_answers": False,
+    "greedy_answers": False,
+}
+
 
 def defaults() -> ConfigDict:
     config = shared_defaults("lamal")
@@ -27,17 +39,7 @@ def defaults() -> ConfigDict:
     config.gamma = 0.2
     config.top_k = 20
     config.task_tokens = False
-
-    # Departures from the paper.
-    config.one_pass = False
-    config.new_token_rate = 1.0
-    config.question_first = False
-    config.task_embedding = False
-    config.checked_replay = False
-    config.reject_chaos = False
-    config.balance_answers = False
-    config.greedy_answers = False
-    config.replay_repeats = 1
+    config.update(DEPARTURES)
 
     config.memory_size = 2000  # real_replay: rows kept of each task.
     config.penalty_strength = 1.0  # ewc and mas.
@@ -56,7 +58,6 @@ def check(config: ConfigDict) -> None:
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
     check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
-    check_range(config, 1, "replay_repeats")
     check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))

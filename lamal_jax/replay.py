@@ -172,4 +172,4 @@ def pseudo_samples(
             )
         if config.checked_replay:  # A task with too few distinct samples still gets its weight.
             share.kept = list(itertools.islice(itertools.cycle(share.kept), share.asked))
-    return [(generator.opening(share), share.kept * config.replay_repeats) for share in shares]
+    return [(generator.opening(share), share.kept) for share in shares]

@@ -24,7 +24,6 @@ DEFAULTS = {
         "task_embedding": False,
         "greedy_answers": False,
         "new_token_rate": 1.0,
-        "replay_repeats": 1,
     },
     "cl_lstm": {"method": "cl_lstm", "epochs": 9, "exemplars": 50},
 }

@@ -17,9 +17,15 @@ def assert_close_runs(folder, expected):
     assert api.load(folder).results["scores"] == api.load(expected).results["scores"]
 
 
-@pytest.mark.parametrize("settings", [{"devices": 2}, {"devices": 4}, {"devices": 4, "shard_weights": True}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"devices": 2}, {"devices": 4}, {"devices": 4, "shard_weights": True}], ids=str
+)
 def test_the_device_count_changes_nothing(name, settings, finished):
     assert_close_runs(finished(name, 1, dropout=0, **settings), finished(name, 1, dropout=0))
+
+
+# Few updates, since each waits for the network.
+ON_HOSTS = {"dropout": 0, "batch_size": 24, "learning_rate": 0.01}
 
 
 def start_hosts(flags):
@@ -29,16 +35,16 @@ def start_hosts(flags):
 
 
 def test_two_hosts_match_one(name, setup, tasks, finished, tmp_path):
-    hosts = start_hosts(setup.flags(tmp_path, tasks[:2], dropout=0, devices=0))
+    hosts = start_hosts(setup.flags(tmp_path, tasks[:2], devices=0, **ON_HOSTS))
     first, second = map(streams.finish, hosts)
     assert first.startswith(setup.metric if name == "lamal" else "slot_f1")
     assert second == ""
-    assert_close_runs(tmp_path, finished(name, 2, dropout=0, devices=2))
+    assert_close_runs(tmp_path, finished(name, 2, devices=2, **ON_HOSTS))
 
 
 @pytest.mark.parametrize("name", ["cl_lstm"])
 def test_a_dead_host_ends_the_other_and_a_restart_resumes(name, setup, tasks, finished, tmp_path):
-    flags = setup.flags(tmp_path, tasks[:2], dropout=0, devices=0)
+    flags = setup.flags(tmp_path, tasks[:2], devices=0, **ON_HOSTS)
     first, second = start_hosts(flags)
     while not (tmp_path / "results.json").exists() and first.poll() is None:
         time.sleep(0.005)
@@ -50,4 +56,4 @@ def test_a_dead_host_ends_the_other_and_a_restart_resumes(name, setup, tasks, fi
     assert "Traceback" not in errors
     for host in start_hosts(flags):
         streams.finish(host)
-    assert_close_runs(tmp_path, finished(name, 2, dropout=0, devices=2))
+    assert_close_runs(tmp_path, finished(name, 2, devices=2, **ON_HOSTS))

@@ -64,12 +64,16 @@ def test_a_full_disk(name, error, run, tasks, finished, refusal, monkeypatch):
         raise error
 
     monkeypatch.setattr("orbax.checkpoint.PyTreeCheckpointHandler.async_save", fail)
-    assert "disk is full" in refusal(["learn", f"--workdir={run}", f"--task={tasks[2]}", "--config.devices=1"])
+    assert "disk is full" in refusal(
+        ["learn", f"--workdir={run}", f"--task={tasks[2]}", "--config.devices=1"]
+    )
     chex.assert_trees_all_equal(streams.arrays(run), streams.arrays(finished(name, 2)))
 
 
 @pytest.mark.parametrize("damage", ["flipped", "cut", "missing"])
-def test_a_damaged_checkpoint_falls_back_and_is_trained_again(damage, name, setup, run, tasks, finished, caplog):
+def test_a_damaged_checkpoint_falls_back_and_is_trained_again(
+    damage, name, setup, run, tasks, finished, caplog
+):
     files = [file for file in (run / "checkpoints/stages/2/arrays").rglob("*") if file.is_file()]
     largest = max(files, key=lambda file: file.stat().st_size)
     content = largest.read_bytes()

@@ -1,5 +1,6 @@
 """A model's whole life: train, delete the data, move, learn, predict, export."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -36,7 +37,9 @@ def test_the_story(name, setup, finished, tmp_path, capsys):
     capsys.readouterr()
     assert main(["predict", f"--workdir={moved}", f"--input={inputs}", "--batch_size=50"]) == 0
     predictions = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    right = [found[setup.field] == row[setup.field] for found, row in zip(predictions, TEST_ROWS, strict=True)]
+    right = [
+        found[setup.field] == row[setup.field] for found, row in zip(predictions, TEST_ROWS, strict=True)
+    ]
     assert sum(right) > 0.9 * len(right)
 
     exported = tmp_path / "exported"
@@ -115,3 +118,31 @@ def test_sample_shows_a_tasks_own_words(finished):
     samples = api.load(finished("lamal", 3)).sample("cities", count=5)
     assert len(samples) == 5
     assert all(sample["answer"] in ("Paris", "Tokyo") for sample in samples)
+
+
+@pytest.mark.parametrize("name", ["routed"])
+def test_twenty_tasks_one_after_another(setup, tmp_path):
+    def renamed(number, split):
+        return [
+            {"tokens": [f"{word}{number}" for word in row["tokens"]], "intent": f"{row['intent']}{number}"}
+            for row in streams.rows("rooms", split)
+        ]
+
+    for number, split in itertools.product(range(20), ("train", "test")):
+        streams.write_rows(tmp_path / str(number) / f"{split}.jsonl", renamed(number, split))
+    folders = [str(tmp_path / str(number)) for number in range(20)]
+    setup.train(tmp_path / "run", folders[:19], subwords=False, epochs=1, learning_rate=0.05)
+    last = api.learn(tmp_path / "run", folders[19], devices=1).results["scores"]["intent_accuracy"][-1]
+    assert last == [100] * 20
+
+
+def test_pytorch_gives_the_exported_models_answers(finished, tmp_path):
+    pytest.importorskip("torch")
+    model = api.load(finished("lamal", 3))
+    model.export(tmp_path / "model")
+    card = (tmp_path / "model/README.md").read_text()
+    exec(card.split("```python")[1].split("```")[0], names := {})
+    rows = [*TEST_ROWS[::6], {"context": "__ans__ <|endoftext|> é", "question": ""}]
+    rows.append({"context": "Anna " * 400 + "Paris", "question": "Where?"})
+    answers = [names["answer"](tmp_path / "model", row["context"], row["question"]) for row in rows]
+    assert answers == [found["answer"] for found in model.predict(rows)]
