@@ -21,6 +21,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.tasks = ("woz", "srl", "sst")
     config.max_train_examples = 400
     config.max_test_examples = 256
+    config.importance_examples = 64
     if variant == "paper":
         config.update({field: defaults()[field] for field in (*DEPARTURES, "gamma", "top_k")})
     return config

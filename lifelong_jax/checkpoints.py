@@ -18,6 +18,8 @@ from lifelong_jax.step import Tree
 KEPT = 2  # The newest, and one to fall back on.
 
 logger = logging.getLogger(__name__)
+# Orbax logs the traceback of a failed write before it raises the error, which we explain.
+logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
 
 
 class Snapshot(NamedTuple):

@@ -1,6 +1,7 @@
 """Lines and JSON from UTF-8 files, with errors that name the file and the line."""
 
 import json
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,6 +22,7 @@ Record = Mapping[str, Any]
 
 # Numbers stay as they were typed, so that a label is the same text in JSON and in CSV.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
+_NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
 
 
 def name_of(path: Path | None) -> str:
@@ -96,7 +98,7 @@ def column_key(name: str) -> str:
 
 
 def as_text(value: Any, field: str) -> str:
-    """A field as trimmed text with composed accents. Null and NaN, which stand for a gap, are empty."""
+    """A field as trimmed text, with composed accents and plain spaces. Null and NaN are a gap: empty."""
     if not isinstance(value, str):
         if value is None or value != value:
             return ""
@@ -109,7 +111,7 @@ def as_text(value: Any, field: str) -> str:
         value.encode()
     except UnicodeEncodeError:
         raise UserError(f"{field} holds half of a surrogate pair") from None
-    return unicodedata.normalize("NFC", value).strip()
+    return _NO_BREAK_SPACE.sub(" ", unicodedata.normalize("NFC", value)).strip()
 
 
 def read_inputs(path: Path | None, make: Callable[[str | Record], Made]) -> Iterator[Made]:

@@ -176,3 +176,7 @@ def test_standard_input_is_read_as_it_arrives():
 def test_a_context_under_an_unknown_name_is_pointed_out(read, caplog):
     read({"test.csv": "passage,question,answer\na,b,c\n"})
     assert "1 of 1 rows have a question but no context" in caplog.text
+
+
+def test_no_break_spaces_are_spaces():
+    assert as_input("5\u202f000\xa0€").context == "5 000 €"
