@@ -48,7 +48,7 @@ class Packed(NamedTuple):
     intents_B: Any
 
 
-def doublings(lengths: np.ndarray, usual: float) -> np.ndarray:
+def doublings(lengths: np.ndarray | int, usual: float) -> np.ndarray:
     """How often `usual` must double to reach each length. A long row gets a shape of its own by this."""
     return np.ceil(np.log2(np.maximum(lengths / usual, 1))).astype(int)
 

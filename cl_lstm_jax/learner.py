@@ -99,8 +99,8 @@ class TaggerLearner:
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """An input without words gets no slots, no intent and no task."""
         worded = [Utterance(given.tokens, None, None) for given in inputs if given.tokens]
-        answers, routes = map(iter, self._answer(state, worded) if worded else ([], []))
-        blank = Utterance((), (), None)
+        tagged, routing = self._answer(state, worded) if worded else ([], [])
+        answers, routes, blank = iter(tagged), iter(routing), Utterance((), (), None)
         results = [_describe(given, next(answers) if given.tokens else blank) for given in inputs]
         if routed.is_routed(state):
             for result in results:

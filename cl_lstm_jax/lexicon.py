@@ -100,8 +100,12 @@ class Lexicon:
     def beginnings(self) -> np.ndarray:
         """For each tag I-x that only ever continued a span, the number of B-x; for the rest, NO_LABEL."""
         tags, openers = _numbers(self.tags), set(self.openers)
-        return np.int32(
-            [tags[f"B{tag[1:]}"] if tag[:2] == "I-" and tag not in openers else NO_LABEL for tag in self.tags]
+        return np.array(
+            [
+                tags[f"B{tag[1:]}"] if tag[:2] == "I-" and tag not in openers else NO_LABEL
+                for tag in self.tags
+            ],
+            np.int32,
         )
 
 

@@ -39,7 +39,7 @@ def anchor_by_fisher(learner: "TaggerLearner", state: State, stage: Stage) -> St
 
     def log_likelihood(params: Tree, example: tuple[jax.Array, Packed]) -> jax.Array:
         x_TRE, packed = example
-        tags_TRL, intents_BI = tagger.apply({"params": params["network"]}, x_TRE, packed)
+        tags_TRL, intents_BI = tagger.logits(params["network"], x_TRE, packed)
         return -cross_entropy(tags_TRL, packed.tags_TR) - cross_entropy(intents_BI, packed.intents_B)
 
     network = {"network": state.params["network"]}

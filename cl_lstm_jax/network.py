@@ -4,6 +4,7 @@ Axes: as in `recurrence`, and B utterances, L slot tags, I intents.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -59,7 +60,8 @@ class Cell(nn.Module):
 
     @nn.compact
     def __call__(self, x_TRE: Array, carry_TR: Array) -> Array:
-        inputs_EG, kernels_HG, every_link = [], [], []
+        inputs_EG, kernels_HG = [], []
+        every_link: list[Link] = []
         biases_G = [jnp.zeros(4 * self.hidden)] * self.modules
         for module in range(self.modules):
             named = links(module, self.sharing)
@@ -83,6 +85,11 @@ class Tagger(nn.Module):
     sharing: str
     tags: int
     intents: int
+
+    @nn.nowrap
+    def logits(self, params: Any, *inputs: Any, only_module: int | None = None) -> Any:
+        """`__call__` with these weights."""
+        return self.apply({"params": params}, *inputs, only_module=only_module)
 
     @nn.compact
     def __call__(

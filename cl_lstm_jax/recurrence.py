@@ -55,7 +55,7 @@ def _scan(links: Sequence[Link], weights: Weights, x_TRE: Array, carry_TR: Array
     input_EA, recurrent_SA = _stack(links, weights)
     (T, R), K, H = carry_TR.shape, len(weights.inputs_EG), len(weights.kernels_HG[0])
     # sigmoid(z) = tanh(z / 2) / 2 + 1 / 2, so one tanh serves all four gates.
-    scale_A = np.tile(np.repeat(np.float32([0.5, 0.5, 0.5, 1]), H), K)
+    scale_A = np.tile(np.repeat(np.array([0.5, 0.5, 0.5, 1], np.float32), H), K)
 
     def advance(state: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (h_RKH, c_RKH), (drive_RA, carry_R) = state, now

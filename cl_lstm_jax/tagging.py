@@ -55,9 +55,7 @@ def best_path(logits_TRL: Array, carry_TR: Array, beginning_L: Array) -> Array:
 def _program(devices: Devices, tagger: Tagger, only_module: int | None) -> Callable:
     def answer(params: Tree, beginning_L: Array | None, packed: Packed) -> tuple[Array, Array]:
         x_TRE = params["embedding"][packed.features_TRF].sum(2)
-        tags_TRL, intents_BI = tagger.apply(
-            {"params": params["network"]}, x_TRE, packed, only_module=only_module
-        )
+        tags_TRL, intents_BI = tagger.logits(params["network"], x_TRE, packed, only_module=only_module)
         tags_TR = (
             tags_TRL.argmax(2) if beginning_L is None else best_path(tags_TRL, packed.carry_TR, beginning_L)
         )
@@ -106,7 +104,8 @@ def tag(
         lengths = encoded.lengths_B[members]
         tags_N[runs(encoded.starts_B[members], lengths)] = tags_UTR[layout.cells(lengths)]
         intents_B[members] = intents_UB[real_UB]
-    tags, intents = tuple(np.array(lexicon.tags, object)[tags_N].tolist()), lexicon.intents or [None]
+    tags = tuple(np.array(lexicon.tags, object)[tags_N].tolist())
+    intents = [*lexicon.intents, None]  # A model that knows no intent has one unused column.
     return [
         Utterance(row.tokens, tags[start : start + len(row.tokens)], intents[intent])
         for row, start, intent in zip(rows, encoded.starts_B.tolist(), intents_B.tolist(), strict=True)

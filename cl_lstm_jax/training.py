@@ -108,7 +108,7 @@ class Training:
             lambda leaf, fixed: jax.lax.stop_gradient(leaf) if fixed else leaf, params, self.frozen
         )
         x_TRE = params["embedding"][packed.features_TRF].sum(2)
-        logits = self.tagger.apply({"params": params["network"]}, x_TRE, packed, drop)
+        logits = self.tagger.logits(params["network"], x_TRE, packed, drop)
         loss = jnp.zeros(())
         for head, (labels, weight) in enumerate(
             [(packed.tags_TR, 1), (packed.intents_B, self.config.intent_weight)]
@@ -126,7 +126,7 @@ class Training:
     def _teach(self, network: Tree, embedding_WE: Array, packed: Packed) -> Tree:
         tags, intents = (len(network[head]["bias"]) for head in ("slot_head", "intent_head"))
         teacher = self.tagger.clone(tags=tags, intents=intents, modules=len(network["forward"]))
-        return teacher.apply({"params": network}, embedding_WE[packed.features_TRF].sum(2), packed)
+        return teacher.logits(network, embedding_WE[packed.features_TRF].sum(2), packed)
 
 
 def _is_table(path: Tree) -> bool:

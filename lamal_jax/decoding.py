@@ -184,17 +184,17 @@ def _decode(
     def draw(logits_V: jax.Array, seed: jax.Array, position: jax.Array) -> jax.Array:
         return choose(logits_V, jax.random.fold_in(jax.random.key(seed), position), top_k)
 
-    def step(carry: tuple[list[KeyValues], Slots]) -> tuple[list[KeyValues], Slots]:
+    def step(carry: tuple[Tree, Slots]) -> tuple[Tree, Slots]:
         caches, slots = carry
         newest_B1 = slots.tokens_BM[each, slots.position_B][:, None]
-        hidden_B1D, caches = model.apply(
+        hidden_B1D, written = model.apply(
             {"params": params}, newest_B1, slots.position_B[:, None], slots.tokens_BM[:, :1], caches
         )
         logits_BV = head.logits(hidden_B1D[:, 0], table_VD, decoder.outputs)
         drawn_B = jax.vmap(draw)(logits_BV, slots.seed_B, slots.position_B)
         token_B = jnp.where(slots.active_B, drawn_B, newest_B1[:, 0])
         position_B = slots.position_B + slots.active_B
-        return caches, slots._replace(
+        return written, slots._replace(
             tokens_BM=slots.tokens_BM.at[each, position_B].set(token_B),
             position_B=position_B,
             active_B=slots.active_B & (token_B != decoder.eos) & (position_B < slots.last_B),

@@ -39,9 +39,9 @@ class GPT2(Layer):
         A row holds examples end to end, each counting its positions from 0. With `caches`, a row is one
         example and brings only its next token. `openings_RL` is the first token of each position's example.
         """
-        table_VD = self.get_variable("params", "tokens")
+        table_VD = self.weights("tokens")
         # The residual stream stays float32: GPT-2's grows large, and bfloat16 would round updates away.
-        x_RLD = table_VD[tokens_RL] + self.get_variable("params", "positions")[positions_RL]
+        x_RLD = table_VD[tokens_RL] + self.weights("positions")[positions_RL]
         before_RLD, after_RLD = self._task_embedding(openings_RL)
         x_RLD = self.drop(x_RLD + before_RLD)
         if caches is None:
@@ -59,8 +59,8 @@ class GPT2(Layer):
         """What a task's token adds at each position of its example, before and after the blocks."""
         if openings_RL is None or not self.has_variable("params", "openings"):
             return 0, 0
-        openings_T2D = self.get_variable("params", "openings")  # Rows for the token table's last T tokens.
-        row_RL = openings_RL - (len(self.get_variable("params", "tokens")) - len(openings_T2D))
+        openings_T2D = self.weights("openings")  # Rows for the token table's last T tokens.
+        row_RL = openings_RL - (len(self.weights("tokens")) - len(openings_T2D))
         added_RL2D = jnp.where(row_RL[..., None, None] >= 0, openings_T2D[row_RL], 0)
         return added_RL2D[..., 0, :], added_RL2D[..., 1, :]
 

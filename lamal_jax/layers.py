@@ -4,6 +4,7 @@ Axes: R rows, L positions, M attended positions, D width, H heads, K head width.
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from flax import linen as nn
 from lamal_jax.products import product
 from lifelong_jax.dropout import dropout
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_new": nn.gelu,
     "gelu_fast": nn.gelu,
     "gelu_pytorch_tanh": nn.gelu,
@@ -49,8 +50,11 @@ class Layer(nn.Module):
     def child(self, kind: type["Layer"], name: str) -> Any:
         return kind(self.architecture, self.dtype, self.dropout, name=name)
 
+    def weights(self, name: str) -> Any:
+        return self.get_variable("params", name)
+
     def dense(self, x: jax.Array, name: str) -> jax.Array:
-        weights = self.get_variable("params", name)
+        weights = self.weights(name)
         y_SO = product(x.reshape(-1, x.shape[-1]).astype(self.dtype), weights["kernel"])
         return (y_SO + weights["bias"].astype(self.dtype)).reshape(*x.shape[:-1], -1)
 

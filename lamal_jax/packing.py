@@ -122,7 +122,7 @@ class Packer:
         slot = piece_of * chunks * chunk + np.arange(len(scored)) - np.searchsorted(piece_of, piece_of)
 
         def scatter(values: np.ndarray, at: np.ndarray, dtype: type, *axes: int) -> np.ndarray:
-            array = np.zeros(pieces * math.prod(axes), dtype)
+            array: np.ndarray = np.zeros(pieces * math.prod(axes), dtype)
             array[at] = values
             return array.reshape(self._budget.devices, shape.pieces, *axes)
 

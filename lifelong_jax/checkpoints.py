@@ -38,7 +38,7 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     # Orbax refuses arrays of size zero, such as the head of a label set that is still empty.
     empty = {name: [array.shape, array.dtype.name] for name, array in arrays.items() if not array.size}
     arrays = {name: array for name, array in arrays.items() if array.size}
-    index = {"record": snapshot.record, "empty": empty}
+    index: dict[str, Any] = {"record": snapshot.record, "empty": empty}
     index["checksum"] = _checksum(arrays, index)
     items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(arrays), index=ocp.args.JsonSave(index))
     try:

@@ -32,7 +32,7 @@ def joined(coordinator: str | None, count: int | None, index: int | None) -> Ite
     except ValueError as error:
         raise UserError(f"The other hosts cannot be found ({error}) Give --coordinator.") from None
     # The collectives' library greets on standard output, which is for results.
-    with open(os.dup(1), "w", encoding="utf-8") as results, redirect_stdout(results):
+    with os.fdopen(os.dup(1), "w", encoding="utf-8") as results, redirect_stdout(results):
         os.dup2(sys.stderr.fileno(), 1)
         try:
             yield

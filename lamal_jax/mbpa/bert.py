@@ -25,9 +25,7 @@ class BERT(Layer):
     @nn.compact
     def __call__(self, tokens_RL: jax.Array) -> jax.Array:
         """The last hidden state at each row's first token, CLS."""
-        tokens_VD, positions_LD, segment_D = (
-            self.get_variable("params", n) for n in ("tokens", "positions", "segment")
-        )
+        tokens_VD, positions_LD, segment_D = (self.weights(n) for n in ("tokens", "positions", "segment"))
         x_RLD = self.drop(
             self.norm("norm")(tokens_VD[tokens_RL] + positions_LD[: tokens_RL.shape[1]] + segment_D)
         )
