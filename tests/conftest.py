@@ -5,6 +5,8 @@ from pathlib import Path
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+# The models are tiny, so compiling is most of the time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # Matters only on an accelerator.
 os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".test_cache"))
@@ -12,6 +14,9 @@ os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".te
 import pytest
 from hypothesis import settings
 
+from lifelong_jax.runtime import cache_compilations
+
+cache_compilations()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

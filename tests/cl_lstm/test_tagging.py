@@ -18,7 +18,7 @@ from lifelong_cli import api
 def tagger(tmp_path_factory):
     """Trained too briefly to be right everywhere. On ATIS, if the real data is at hand."""
     task = "atis" if os.environ.get("LIFELONG_DATA_DIR") else "demo_trains"
-    settings = {"tasks": task, "epochs": 1, "min_epoch_examples": 400, "constrained": False, "devices": 1}
+    settings = {"tasks": task, "epochs": 1, "min_epoch_examples": 1600, "constrained": False, "devices": 1}
     folder = tmp_path_factory.mktemp("run")
     model = api.train("cl_lstm_demo", folder, **settings)
     return model, api.load(folder), tasks.load(task, model.learner.config).test

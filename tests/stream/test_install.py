@@ -13,8 +13,10 @@ from tests.streams import ROOT
 @pytest.mark.skipif(not os.environ.get("LIFELONG_TEST_INSTALL"), reason="LIFELONG_TEST_INSTALL is not set")
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_both_demos_run_outside_the_checkout(origin, tmp_path):
+    plain = {"JAX_NUM_CPU_DEVICES": "1", "XLA_FLAGS": "", "LIFELONG_CACHE_DIR": str(tmp_path / "cache")}
+
     def run(*command):
-        subprocess.run(command, cwd=tmp_path, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, check=True)
+        subprocess.run(command, cwd=tmp_path, env=os.environ | plain, check=True)
 
     uv, source = ROOT / ".tools/bin/uv", f"git+{ROOT.as_uri()}"
     if origin == "wheel":
