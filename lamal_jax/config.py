@@ -42,7 +42,7 @@ def defaults() -> ConfigDict:
     config.update(DEPARTURES)
 
     config.memory_size = 2000  # real_replay: rows kept of each task.
-    config.penalty_strength = 1.0  # ewc and mas.
+    config.penalty_strength = 1.0  # ewc and mas: times the strength in methods.py.
     config.importance_examples = 256
 
     config.replay_interval = 10_000  # mbpa: new examples between two replays.

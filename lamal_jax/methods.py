@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+from ml_collections import ConfigDict
 
 from lamal_jax import importance, replay
 from lamal_jax.formats import Encoded
@@ -14,6 +15,7 @@ from lamal_jax.profiles import Profile
 from lamal_jax.tasks import Example
 from lifelong_jax import consolidation
 from lifelong_jax.learner import Method, Stage, State
+from lifelong_jax.step import Tree
 
 if TYPE_CHECKING:
     from lamal_jax.learner import LamalLearner
@@ -63,8 +65,15 @@ def _store(learner: "LamalLearner", state: State, stage: Stage) -> State:
 
 
 def _anchoring(
-    objective: Callable[[LanguageModel], importance.Objective], measure: Callable[[jax.Array], jax.Array]
+    objective: Callable[[LanguageModel], importance.Objective],
+    measure: Callable[[jax.Array], jax.Array],
+    strength: float,
 ) -> LamalMethod:
+    """`strength` suits the scale of these importances; `penalty_strength` multiplies it."""
+
+    def penalty(params: Tree, arrays: Tree, config: ConfigDict) -> jax.Array:
+        return strength * consolidation.penalty(params, arrays, config)
+
     def consolidate(learner: "LamalLearner", state: State, stage: Stage) -> State:
         model = learner.model(state)
         encoded, _ = model.form.encode(_some_rows(stage, learner.config.importance_examples))
@@ -72,7 +81,7 @@ def _anchoring(
         measured = consolidation.importance(objective(model), measure, state.params, batches, learner.devices)
         return consolidation.anchor(state, measured)
 
-    return LamalMethod(penalty=consolidation.penalty, consolidate=consolidate)
+    return LamalMethod(penalty=penalty, consolidate=consolidate)
 
 
 def _some_rows(stage: Stage, count: int) -> list[Example]:
@@ -85,7 +94,7 @@ METHODS: dict[str, Method] = {
     "real_replay": LamalMethod(prepare=_recall, consolidate=_store, lm_loss=True),
     "finetune": LamalMethod(),
     "multitask": LamalMethod(joint=True),
-    "ewc": _anchoring(importance.log_likelihood, jnp.square),
-    "mas": _anchoring(importance.output_norm, jnp.abs),
+    "ewc": _anchoring(importance.log_likelihood, jnp.square, strength=1e4),
+    "mas": _anchoring(importance.output_norm, jnp.abs, strength=1.0),
     "mbpa": Method(),
 }
