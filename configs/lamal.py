@@ -1,4 +1,4 @@
-"""Our best settings, for your own tasks.
+"""The settings that we recommend for your own tasks.
 
 python run.py train --config=lamal --config.tasks=FOLDER,FOLDER --workdir=runs/mine
 """

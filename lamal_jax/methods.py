@@ -95,6 +95,6 @@ METHODS: dict[str, Method] = {
     "finetune": LamalMethod(),
     "multitask": LamalMethod(joint=True),
     "ewc": _anchoring(importance.log_likelihood, jnp.square, strength=1e4),
-    "mas": _anchoring(importance.output_norm, jnp.abs, strength=1.0),
+    "mas": _anchoring(importance.output_norm, jnp.abs, strength=0.3),
     "mbpa": Method(),
 }
