@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from lamal_jax.products import kernel_gradient
+from lamal_jax.products import contract, kernel_gradient
 
 
 def logits(hidden_SD: jax.Array, table_VD: jax.Array, outputs: int) -> jax.Array:
     """Only the first `outputs` tokens are ever predicted; GEN, task tokens and spare rows are masked."""
-    logits_SV = jnp.einsum("sd,vd->sv", hidden_SD, table_VD, preferred_element_type=jnp.float32)
+    logits_SV = contract("sd,vd->sv", hidden_SD, table_VD)
     return jnp.where(jnp.arange(len(table_VD)) < outputs, logits_SV, -jnp.inf)
 
 
@@ -47,7 +47,7 @@ def _forward(
         dlogits_SV = (errors_SV * weights_CS[chunk][:, None]).astype(hidden_SD.dtype)
         return (
             losses_CS.at[chunk].set(losses_S),
-            dhidden_CSD.at[chunk].set(dlogits_SV @ cast_VD),
+            dhidden_CSD.at[chunk].set(contract("sv,vd->sd", dlogits_SV, cast_VD).astype(hidden_SD.dtype)),
             dtable_VD + kernel_gradient(dlogits_SV, hidden_SD),
         )
 

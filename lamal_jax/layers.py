@@ -56,7 +56,7 @@ class Layer(nn.Module):
     def dense(self, x: jax.Array, name: str) -> jax.Array:
         weights = self.weights(name)
         y_SO = product(x.reshape(-1, x.shape[-1]).astype(self.dtype), weights["kernel"])
-        return (y_SO + weights["bias"].astype(self.dtype)).reshape(*x.shape[:-1], -1)
+        return (y_SO + weights["bias"]).astype(self.dtype).reshape(*x.shape[:-1], -1)
 
     def norm(self, name: str) -> nn.LayerNorm:
         return nn.LayerNorm(self.architecture.epsilon, dtype=self.dtype, name=name)

@@ -1,33 +1,45 @@
-"""A dense layer's product. Axes: S positions, I inputs, O outputs.
+"""Matrix products, in the forms that XLA's fast CPU routines take. Axes: S positions, I inputs, O outputs."""
 
-Left alone, XLA folds neighbouring transposes into a kernel's gradient, in a form that its fast CPU
-routine does not take.
-"""
+import functools
 
 import jax
 import jax.numpy as jnp
 
 
+def contract(spec: str, left: jax.Array, right: jax.Array) -> jax.Array:
+    """An einsum into float32. On a CPU, bfloat16 operands are fast only with such a result."""
+    return jnp.einsum(spec, left, right, preferred_element_type=jnp.float32)
+
+
 def kernel_gradient(x_SI: jax.Array, dy_SO: jax.Array) -> jax.Array:
-    """In float32."""
-    operands = jax.lax.platform_dependent((x_SI, dy_SO), cpu=jax.lax.optimization_barrier, default=tuple)
-    return jnp.einsum("si,so->io", *operands, preferred_element_type=jnp.float32)
+    plain = functools.partial(contract, "si,so->io")
+
+    def on_cpu(x_SI: jax.Array, dy_SO: jax.Array) -> jax.Array:
+        """Left alone, XLA folds neighbouring transposes into the product, which halves its speed."""
+        if x_SI.dtype == jnp.float32:
+            return plain(*jax.lax.optimization_barrier((x_SI, dy_SO)))
+        # The bfloat16 routine needs its left operand transposed in memory, which flattening ensures.
+        flat, dy_SO = jax.lax.optimization_barrier((x_SI.T.ravel(), dy_SO))
+        return contract("is,so->io", flat.reshape(x_SI.T.shape), dy_SO)
+
+    return jax.lax.platform_dependent(x_SI, dy_SO, cpu=on_cpu, default=plain)
 
 
 @jax.custom_vjp
 def product(x_SI: jax.Array, kernel_IO: jax.Array) -> jax.Array:
-    """In the precision of `x_SI`."""
+    """A dense layer's, with operands in the precision of `x_SI`."""
     return _forward(x_SI, kernel_IO)[0]
 
 
 def _forward(x_SI: jax.Array, kernel_IO: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     cast_IO = kernel_IO.astype(x_SI.dtype)
-    return x_SI @ cast_IO, (x_SI, cast_IO)
+    return contract("si,io->so", x_SI, cast_IO), (x_SI, cast_IO)
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], dy_SO: jax.Array) -> tuple[jax.Array, jax.Array]:
     x_SI, cast_IO = saved
-    return jnp.einsum("so,io->si", dy_SO, cast_IO), kernel_gradient(x_SI, dy_SO)
+    dy_SO = dy_SO.astype(x_SI.dtype)
+    return contract("so,io->si", dy_SO, cast_IO).astype(x_SI.dtype), kernel_gradient(x_SI, dy_SO)
 
 
 product.defvjp(_forward, _backward)
