@@ -1,7 +1,7 @@
 """What the stream loop and the commands ask of CL-LSTM."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Evaluation, Lesson, Stage, State
 from lifelong_jax.step import Tree
 from lifelong_jax.task import Task
+
+Route = dict[str, Any]
 
 
 @dataclass
@@ -84,13 +86,13 @@ class TaggerLearner:
         rows = self.rows(task, split)
         if not rows:
             return Evaluation({})
-        answers, routes = self._answer(state, rows)
+        _, answers, routes = zip(*sorted(self._answers(state, rows)), strict=True)
         scores = _score(rows, answers)
-        if routes and task.name in state.facts["routes"]:
+        if task.name in state.facts.get("routes", ()):
             scores["routing/accuracy"] = 100 * float(
                 np.mean([route["task"] == task.name for route in routes])
             )
-        if self.config.module_scores and not routes:
+        if self.config.module_scores and not routed.is_routed(state):
             for module in range(state.facts["cell"]["modules"]):
                 alone = _score(rows, self._tag(state, rows, module))
                 scores |= {f"{metric}/module_{module}": value for metric, value in alone.items()}
@@ -98,14 +100,14 @@ class TaggerLearner:
 
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """An input without words gets no slots, no intent and no task."""
-        worded = [Utterance(given.tokens, None, None) for given in inputs if given.tokens]
-        tagged, routing = self._answer(state, worded) if worded else ([], [])
-        answers, routes, blank = iter(tagged), iter(routing), Utterance((), (), None)
-        results = [_describe(given, next(answers) if given.tokens else blank) for given in inputs]
-        if routed.is_routed(state):
-            for result in results:
-                result |= next(routes) if result["tokens"] else {"task": None, "confidence": None}
-        return results
+        worded = [index for index, given in enumerate(inputs) if given.tokens]
+        rows = [Utterance(inputs[index].tokens, None, None) for index in worded]
+        found = {
+            worded[place]: _describe(inputs[worded[place]], answer, route)
+            for place, answer, route in (self._answers(state, rows) if rows else ())
+        }
+        blank = Utterance((), (), None), dict.fromkeys(("task", "confidence") * routed.is_routed(state))
+        return [found.get(index) or _describe(given, *blank) for index, given in enumerate(inputs)]
 
     def export(self, state: State, folder: Path) -> None:
         export.write(self.config, state, folder)
@@ -113,32 +115,33 @@ class TaggerLearner:
     def _tag(
         self, state: State, rows: Sequence[Utterance], only_module: int | None = None
     ) -> list[Utterance]:
+        return [row for _, row in sorted(self._tagged(state, rows, only_module))]
+
+    def _tagged(
+        self, state: State, rows: Sequence[Utterance], only_module: int | None = None
+    ) -> Iterator[tuple[int, Utterance]]:
         return tagging.tag(state, rows, self.devices, self.config.constrained, only_module)
 
-    def _answer(
-        self, state: State, rows: Sequence[Utterance]
-    ) -> tuple[list[Utterance], list[dict[str, Any]]]:
-        """The labelled rows and, from a routed model, the task that each went to."""
+    def _answers(self, state: State, rows: Sequence[Utterance]) -> Iterator[tuple[int, Utterance, Route]]:
+        """In any order: a row's index, the labelled row and, from a routed model, its task."""
         if not routed.is_routed(state):
-            return self._tag(state, rows), []
+            yield from ((index, answer, {}) for index, answer in self._tagged(state, rows))
+            return
         probability_BK = router.probabilities(state.arrays["router"], rows)
-        choice_B, answers = probability_BK.argmax(1), list(rows)
+        choice_B, confidences = probability_BK.argmax(1), probability_BK.max(1).round(4).tolist()
         for number in np.unique(choice_B):
-            members = np.flatnonzero(choice_B == number).tolist()
-            tagged = self._tag(routed.expert(state, number), [rows[index] for index in members])
-            for index, answer in zip(members, tagged, strict=True):
-                answers[index] = answer
-        chosen = zip(choice_B.tolist(), probability_BK.max(1).round(4).tolist(), strict=True)
-        return answers, [{"task": state.facts["routes"][number], "confidence": p} for number, p in chosen]
+            members, task = np.flatnonzero(choice_B == number).tolist(), state.facts["routes"][number]
+            for place, answer in self._tagged(routed.expert(state, number), [rows[n] for n in members]):
+                yield members[place], answer, {"task": task, "confidence": confidences[members[place]]}
 
 
 def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> dict[str, float]:
     return metrics.score(gold, [row.tags or () for row in answers], [row.intent for row in answers])
 
 
-def _describe(given: Input, answer: Utterance) -> dict[str, Any]:
+def _describe(given: Input, answer: Utterance, route: Route) -> dict[str, Any]:
     tags, slots = list(answer.tags or ()), []
     for label, start, end in metrics.spans(tags):
         text = given.typed(start, end)
         slots.append({"label": label, "text": text, "value": trim(text), "start": start, "end": end})
-    return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent}
+    return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent, **route}

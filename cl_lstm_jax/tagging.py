@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cl_lstm_jax import model
-from cl_lstm_jax.lanes import EMPTY, Layout, Packed, arrange, deal, doublings, pack, runs
+from cl_lstm_jax.lanes import EMPTY, Layout, Packed, arrange, deal, doublings, pack
 from cl_lstm_jax.lexicon import NO_LABEL
 from cl_lstm_jax.network import Tagger
 from cl_lstm_jax.tasks import Utterance
@@ -88,8 +88,11 @@ def tag(
     devices: Devices,
     constrained: bool,
     only_module: int | None = None,
-) -> list[Utterance]:
-    """The rows with the model's tags and intents. Each needs at least one token."""
+) -> Iterator[tuple[int, Utterance]]:
+    """Each row's index, and the row with the model's tags and intent. Each needs at least one token.
+
+    They come as they are ready, so the caller works on the first while the devices tag the rest.
+    """
     lexicon = model.lexicon_of(state)
     encoded, program = lexicon.encode(rows), _program(devices, model.tagger_of(state), only_module)
     fixed = devices.put((state.params, lexicon.beginnings() if constrained else None))
@@ -97,16 +100,14 @@ def tag(
         (layout, program(*fixed, devices.put(pack(encoded, layout), SPLIT)))
         for layout in _layouts(encoded.lengths_B, devices)
     ]
-    tags_N, intents_B = np.empty_like(encoded.tags_N), np.empty_like(encoded.intents_B)
+    tag_names = np.array(lexicon.tags, object)
+    intent_names = [*lexicon.intents, None]  # A model that knows no intent has one unused column.
     for layout, answers in running:
         (tags_UTR, intents_UB), real_UB = fetch(answers), layout.members_UB != EMPTY
         members = layout.members_UB[real_UB]
         lengths = encoded.lengths_B[members]
-        tags_N[runs(encoded.starts_B[members], lengths)] = tags_UTR[layout.cells(lengths)]
-        intents_B[members] = intents_UB[real_UB]
-    tags = tuple(np.array(lexicon.tags, object)[tags_N].tolist())
-    intents = [*lexicon.intents, None]  # A model that knows no intent has one unused column.
-    return [
-        Utterance(row.tokens, tags[start : start + len(row.tokens)], intents[intent])
-        for row, start, intent in zip(rows, encoded.starts_B.tolist(), intents_B.tolist(), strict=True)
-    ]
+        tags = tuple(tag_names[tags_UTR[layout.cells(lengths)]].tolist())
+        places = zip(members.tolist(), lengths.cumsum().tolist(), intents_UB[real_UB].tolist(), strict=True)
+        for index, end, intent in places:
+            tokens = rows[index].tokens
+            yield index, Utterance(tokens, tags[end - len(tokens) : end], intent_names[intent])
