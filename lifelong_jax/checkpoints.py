@@ -18,8 +18,8 @@ from lifelong_jax.step import Tree
 KEPT = 2  # The newest, and one to fall back on.
 
 logger = logging.getLogger(__name__)
-# Orbax logs the traceback of a failed write before it raises the error, which we explain.
-logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
+# Orbax logs the traceback of a write to a full disk before it raises the error, which we explain.
+logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and _is_full(record.exc_info[1])))
 
 
 class Snapshot(NamedTuple):
@@ -44,10 +44,15 @@ def save(folder: Path, snapshot: Snapshot) -> None:
     try:
         with _manager(folder, max_to_keep=KEPT, cleanup_tmp_directories=True) as manager:
             manager.save((manager.latest_step() or 0) + 1, args=items)
-    except ValueError as error:  # TensorStore, which writes the arrays, raises this for everything.
-        if str(error).startswith("RESOURCE_EXHAUSTED"):
+    except ValueError as error:
+        if _is_full(error):
             raise OSError(errno.ENOSPC, str(error)) from None
         raise
+
+
+def _is_full(error: BaseException | None) -> bool:
+    """TensorStore, which writes the arrays, raises ValueError for everything."""
+    return getattr(error, "errno", None) == errno.ENOSPC or str(error).startswith("RESOURCE_EXHAUSTED")
 
 
 def newest(folder: Path) -> Snapshot | None:
