@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 import jax
 
 from benchmarks.works import ON_GPU, median_rate
-from lifelong_jax.devices import SPLIT, Devices
+from lifelong_jax.devices import Devices
+from lifelong_jax.dispatch import Dispatcher
 from lifelong_jax.learner import Batch, Lesson
 from lifelong_jax.placement import Placement
 from lifelong_jax.step import Tree
@@ -14,15 +15,15 @@ from lifelong_jax.step import Tree
 def stepper(lesson: Lesson, params: Tree, devices: Devices) -> Callable[[Iterable[Batch]], int]:
     """A function that trains on some batches to the end, and counts their examples."""
     placement = Placement(devices, shard=False)
-    state, constants = placement.start(params, lesson.init_optimizer), placement.put(lesson.constants)
-    step = placement.compile(lesson.step, state)
+    state = placement.start(params, lesson.init_optimizer)
+    dispatcher = Dispatcher(lesson, placement, state)
 
     def run(batches: Iterable[Batch]) -> int:
         nonlocal state
         count = 0
-        for batch in batches:
-            state, metrics = step(state, devices.put(batch.arrays, SPLIT), constants)
-            count += batch.examples
+        for group in dispatcher.groups(batches):
+            state, metrics = dispatcher.run(state, group)
+            count += sum(batch.examples for batch in group)
         metrics["loss"].block_until_ready()
         return count
 

@@ -96,7 +96,9 @@ class LamalLearner:
             model.network, model.vocabulary, config, model.budget.remat, method.penalty
         )
         constants = {name: tree for name, tree in state.arrays.items() if method.penalty and name != "params"}
-        return Lesson(self._step, training.optimizer(config, model.vocabulary).init, batches, constants)
+        init_optimizer = training.optimizer(config, model.vocabulary).init
+        at_once = model.budget.batches_per_dispatch(packer.shapes[0])
+        return Lesson(self._step, init_optimizer, batches, constants, batches_per_dispatch=at_once)
 
     def consolidate(self, state: State, stage: Stage) -> State:
         return State(state.arrays, {name: fact for name, fact in state.facts.items() if name != "replay"})

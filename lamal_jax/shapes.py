@@ -37,13 +37,14 @@ class Budget:
     size_bits: int  # Sizes keep this many leading bits: fewer share more programs, more pad less.
     compile_tokens: int  # Compiling a program takes as long as training on this many tokens.
     chunk: int  # The most positions that the output head takes at once.
+    dispatch_tokens: int  # A step on fewer may be over before the host has handed out the next.
 
     @classmethod
     def of(cls, devices: Devices, architecture: Architecture, activation_gb: float) -> "Budget":
         if devices.platform == "cpu":
-            return cls(devices.count, architecture, 1e9 * (activation_gb or 1.5), 4, 4000, 384)
+            return cls(devices.count, architecture, 1e9 * (activation_gb or 1.5), 4, 4000, 384, 0)
         memory = devices.mesh.local_devices[0].memory_stats()["bytes_limit"]
-        return cls(devices.count, architecture, 1e9 * activation_gb or memory / 3, 2, 2_000_000, 4096)
+        return cls(devices.count, architecture, 1e9 * activation_gb or memory / 3, 2, 2_000_000, 4096, 2048)
 
     def round_up(self, size: float, multiple: int = 1) -> int:
         unit = max(multiple, 1 << max(math.ceil(size).bit_length() - self.size_bits, 0))
@@ -63,6 +64,9 @@ class Budget:
         length = self.round_up(longest, 8)
         pieces = math.ceil(rows / max(self.activation_bytes // self.row_bytes(length), 1))
         return Shape(pieces, math.ceil(rows / pieces), length)
+
+    def batches_per_dispatch(self, shape: Shape) -> int:
+        return 8 if math.prod(shape) < self.dispatch_tokens else 1
 
     def head_chunk(self, scored: float) -> int:
         """A size that covers a piece's usual count of scored positions in equal chunks."""

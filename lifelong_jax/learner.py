@@ -5,6 +5,7 @@ trains), `Method.consolidate`, `Learner.consolidate`, and `Learner.evaluate` on 
 remember is in the `State` that they return, so that a checkpoint of it resumes exactly.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,11 @@ class Stage:
     def name(self) -> str:
         return "+".join(task.name for task in self.tasks)
 
+    @property
+    def file_name(self) -> str:
+        """Of what the stage publishes."""
+        return f"{self.index + 1:02d}-{re.sub(r'[^-.0-9A-Za-z_]+', '_', self.name)[:60]}.jsonl"
+
     def rng(self, purpose: str, *numbers: int) -> np.random.Generator:
         """Random numbers that depend only on the seed, the stage and the arguments."""
         return np.random.default_rng([self.seed, self.index, *numbers, *purpose.encode()])
@@ -60,7 +66,7 @@ class Stage:
 
 
 class Batch(NamedTuple):
-    """The input of one dispatch. Every array has a leading axis with one entry per device."""
+    """The input of one step. Every array has a leading axis with one entry per device."""
 
     arrays: Tree
     examples: int
@@ -92,6 +98,7 @@ class Lesson:
     # training stops after `patience` epochs without a better one.
     validate: Callable[[Tree], float] | None = None
     patience: int = 0
+    batches_per_dispatch: int = 1  # More save the host's time, and change no result.
 
 
 class Evaluation(NamedTuple):

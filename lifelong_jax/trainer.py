@@ -11,7 +11,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lifelong_jax.checkpoints import Snapshot
-from lifelong_jax.devices import SPLIT, Devices, fetch
+from lifelong_jax.devices import Devices, fetch
+from lifelong_jax.dispatch import Dispatcher
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Lesson
 from lifelong_jax.placement import Placement
@@ -61,9 +62,9 @@ class Trainer:
     def run(self, after_epoch: Callable[[int], None]) -> Iterator[None]:
         """Trains to the end, yielding wherever `snapshot` may be called."""
         progress = self._progress
-        constants = self._placement.put(self._lesson.constants)
+        dispatcher = Dispatcher(self._lesson, self._placement, self._state)
         while not progress.done:
-            yield from self._run_epoch(constants)
+            yield from self._run_epoch(dispatcher)
             progress.epoch, progress.batch = progress.epoch + 1, 0
             progress.done = self._validate() or progress.epoch == self._epochs
             if progress.done:
@@ -72,39 +73,40 @@ class Trainer:
             else:
                 after_epoch(progress.epoch)
 
-    def _run_epoch(self, constants: Tree) -> Iterator[None]:
+    def _run_epoch(self, dispatcher: Dispatcher) -> Iterator[None]:
         progress, batches = self._progress, self._lesson.batches(self._progress.epoch)
-        step = self._placement.compile(self._lesson.step, self._state)
         per_line = min(math.ceil(len(batches) / _LINES_PER_EPOCH), _MOST_BATCHES_PER_LINE)
         title = f"{self._name} epoch {progress.epoch + 1}/{self._epochs}"
         with progress_bar(title, len(batches), "batch", progress.batch) as bar:
             examples = 0
             while progress.batch < len(batches):
-                batch = batches[progress.batch]
-                self._state, metrics = step(self._state, self._devices.put(batch.arrays, SPLIT), constants)
-                self._running.append(metrics)
-                progress.batch += 1
-                examples += batch.examples
-                ends_line = progress.batch % per_line == 0 or progress.batch == len(batches)
-                self._collect(leave_running=1)  # The device works on this batch while we make the next.
-                if ends_line:
-                    loss = self._write_line(progress.epoch + progress.batch / len(batches))
-                    speed = examples / max(bar.format_dict["elapsed"], 1e-9)
-                    bar.set_postfix_str(f"{speed:,.1f} examples/s, loss {loss:.3f}", refresh=False)
-                bar.update()
-                # Hosts must wait for each other to agree on a checkpoint, so they do it less often.
-                if ends_line or jax.process_count() == 1:
-                    yield
+                line_end = min((progress.batch // per_line + 1) * per_line, len(batches))
+                for group in dispatcher.groups(batches[index] for index in range(progress.batch, line_end)):
+                    self._state, metrics = dispatcher.run(self._state, group)
+                    self._running.append(metrics)
+                    progress.batch += len(group)
+                    examples += sum(batch.examples for batch in group)
+                    self._collect(leave_running=1)  # The device works on this group while we make the next.
+                    bar.update(len(group))
+                    # Hosts must wait for each other to agree on a checkpoint, so they do it less often.
+                    if progress.batch < line_end and jax.process_count() == 1:
+                        yield
+                loss = self._write_line(progress.epoch + progress.batch / len(batches))
+                speed = examples / max(bar.format_dict["elapsed"], 1e-9)
+                bar.set_postfix_str(f"{speed:,.1f} examples/s, loss {loss:.3f}", refresh=False)
+                yield
 
     def _collect(self, leave_running: int) -> None:
         while len(self._running) > leave_running:
-            metrics = {name: float(value) for name, value in self._running.popleft().items()}
-            if not math.isfinite(metrics["loss"]):
-                raise UserError(
-                    f"Training diverged on {self._name}: the loss is {metrics['loss']} in epoch "
-                    f"{self._progress.epoch + 1}. Lower learning_rate."
-                )
-            self._progress.unlogged.append(metrics)
+            columns = jax.device_get(self._running.popleft())
+            for values in np.column_stack(list(columns.values())).tolist():
+                metrics = dict(zip(columns, values, strict=True))
+                if not math.isfinite(metrics["loss"]):
+                    raise UserError(
+                        f"Training diverged on {self._name}: the loss is {metrics['loss']} in epoch "
+                        f"{self._progress.epoch + 1}. Lower learning_rate."
+                    )
+                self._progress.unlogged.append(metrics)
 
     def _write_line(self, epoch: float) -> float:
         self._collect(leave_running=0)

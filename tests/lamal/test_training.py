@@ -1,5 +1,6 @@
 """The packed, chunked, split step against the paper's loss computed one example at a time."""
 
+import dataclasses
 import functools
 
 import chex
@@ -17,6 +18,7 @@ from lamal_jax.layers import Architecture
 from lamal_jax.packing import deal
 from lamal_jax.tasks import Example
 from lifelong_jax.devices import SPLIT
+from lifelong_jax.dispatch import Dispatcher
 from lifelong_jax.placement import Placement
 from lifelong_jax.step import AXIS, TrainState
 
@@ -140,7 +142,7 @@ def test_dealing_uses_every_example_once(lengths, size):
     st.integers(1, 4),
 )
 def test_every_batch_fits_a_chosen_shape_without_overlap(batches, devices):
-    budget = shapes.Budget(devices, Architecture(12, 768, 12, 3072, 1024, "gelu", 1e-5), 1e9, 4, 4000, 384)
+    budget = shapes.Budget(devices, Architecture(12, 768, 12, 3072, 1024, "gelu", 1e-5), 1e9, 4, 4000, 384, 0)
     chosen = shapes.choose_shapes(batches, budget, uses=100)
     assert len(chosen) <= shapes.MOST_SHAPES
     for lengths in batches:
@@ -163,3 +165,22 @@ def test_short_rows_do_not_pay_for_a_long_one(prepared):
     pieces = [batch.arrays.pieces for batch in learner.lesson(state, stage).batches(0)]
     real = sum(np.count_nonzero(piece.tokens_RL) for piece in pieces)
     assert real > 0.85 * sum(piece.tokens_RL.size for piece in pieces)
+
+
+def test_an_accelerators_step_follows_the_cpus(prepared):
+    """Bfloat16 arithmetic, and several batches in one dispatch."""
+
+    def losses(precision, at_once):
+        learner, state, stage = prepared(ROWS[:1] * 6, batch_size=2, learning_rate=0.01, precision=precision)
+        lesson = dataclasses.replace(learner.lesson(state, stage), batches_per_dispatch=at_once)
+        placement, found = Placement(learner.devices, False), []
+        state = placement.start(state.params, lesson.init_optimizer)
+        dispatcher = Dispatcher(lesson, placement, state)
+        for group in dispatcher.groups(lesson.batches(0)):
+            state, metrics = dispatcher.run(state, group)
+            found.append(metrics["loss"])
+        return np.array(found)
+
+    expected = losses("float32", 1)
+    assert expected[2] < 0.95 * expected[0]
+    np.testing.assert_allclose(losses("bfloat16", 3), [expected], rtol=0.01)
