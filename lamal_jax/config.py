@@ -12,6 +12,7 @@ DEPARTURES = {
     "new_token_rate": 1.0,
     "question_first": False,
     "task_embedding": False,
+    "own_vocabulary": False,
     "checked_replay": False,
     "reject_chaos": False,
     "balance_answers": False,

@@ -25,7 +25,7 @@ class Profile(NamedTuple):
     def of(cls, corpus: Corpus, contexts: Sequence[str]) -> "Profile":
         counts = sum(np.bincount(buckets, minlength=_BUCKETS) for buckets in _buckets(corpus.tokens))
         ngrams = np.log((1 - _UNSEEN_SHARE) * counts / np.sum(counts) + _UNSEEN_SHARE / _BUCKETS)
-        hashes = np.sort(_short_hashes(map(str.split, contexts), len(contexts)))
+        hashes = np.sort(_shorten(_text_hashes(map(str.split, contexts)), len(contexts)))
         answers = Counter(map(_hash, _answers(corpus)))
         common = {
             key: n / len(corpus) for key, n in answers.items() if n > max(_COMMON_ANSWER * len(corpus), 2)
@@ -33,12 +33,13 @@ class Profile(NamedTuple):
         shares = np.array(list(common.values()), np.float32)
         return cls(ngrams.astype(np.float32), hashes, np.array(list(common), np.uint32), shares)
 
-    def may_recite(self, prompt: str) -> bool:
-        """Whether the prompt seems to begin or end with a training row's context, whatever its question."""
-        words = prompt.split()
-        ends = (part for at in range(len(words)) for part in (words[at:], words[: at + 1]))
-        hashes = _short_hashes(ends, len(self.contexts))
-        return bool(np.any(self.contexts.take(np.searchsorted(self.contexts, hashes), mode="clip") == hashes))
+    def vocabulary(self, size: int) -> np.ndarray:
+        """Which of the first `size` tokens occur in the task's rows, along with those that share a bucket."""
+        return self.ngrams[_buckets(np.arange(size))[0]] > np.float32(np.log(_UNSEEN_SHARE / _BUCKETS))
+
+    def has_context(self, hashes: np.ndarray) -> bool:
+        short = _shorten(hashes, len(self.contexts))
+        return bool(np.any(self.contexts.take(np.searchsorted(self.contexts, short), mode="clip") == short))
 
     def answer_class(self, answer: Sequence[int]) -> tuple[int | None, float]:
         """Which common answer this is, or None for any other, and that class's share in training."""
@@ -46,6 +47,13 @@ class Profile(NamedTuple):
         if len(found):
             return int(found[0]), float(self.answer_shares[found[0]])
         return None, 1 - float(self.answer_shares.sum())
+
+
+def may_recite(prompt: str, profiles: Sequence[Profile]) -> bool:
+    """Whether the prompt seems to begin or end with a training row's context, whatever its question."""
+    words = prompt.split()
+    hashes = _text_hashes(part for at in range(len(words)) for part in (words[at:], words[: at + 1]))
+    return any(profile.has_context(hashes) for profile in profiles)
 
 
 def foreignness(tokens: Sequence[int], own: Profile, others: Sequence[Profile]) -> float:
@@ -70,9 +78,12 @@ def _hash(tokens: Sequence[int] | np.ndarray) -> int:
     return zlib.crc32(np.asarray(tokens, "<i4").tobytes())
 
 
-def _short_hashes(texts: Iterable[Sequence[str]], rows: int) -> np.ndarray:
-    hashes = (zlib.crc32(" ".join(words).encode()) % (_HASHES_PER_ROW * rows) for words in texts)
-    return np.fromiter(hashes, np.uint32)
+def _text_hashes(texts: Iterable[Sequence[str]]) -> np.ndarray:
+    return np.fromiter((zlib.crc32(" ".join(words).encode()) for words in texts), np.int64)
+
+
+def _shorten(hashes: np.ndarray, rows: int) -> np.ndarray:
+    return (hashes % (_HASHES_PER_ROW * rows)).astype(np.uint32)
 
 
 def _answers(corpus: Corpus) -> Iterator[np.ndarray]:

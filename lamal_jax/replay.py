@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from ml_collections import ConfigDict
 from lamal_jax.decoding import Request
 from lamal_jax.formats import Encoded
 from lamal_jax.model import LanguageModel
-from lamal_jax.profiles import Profile, foreignness
+from lamal_jax.profiles import Profile, foreignness, may_recite
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Stage, State
 
@@ -82,9 +81,20 @@ class Generator:
             # No sample may be longer than the task's longest training row.
             longest = max(task["longest"] for task in (tasks if share.task is None else [tasks[share.task]]))
             most = min(longest, self._model.form.max_length - 1)
-            requests.append(Request([self.opening(share)], most, int(seed)))
+            requests.append(Request([self.opening(share)], most, int(seed), share.task or 0))
             share.drawn += 1
-        return self._model.decoder.generate(self._state.params, requests, self._config.top_k, "sampling")
+        params = self._state.params
+        return self._model.decoder.generate(params, requests, self._config.top_k, "sampling", self._allowed())
+
+    def _allowed(self) -> np.ndarray | None:
+        """The tokens that each task's samples may use. Under the shared GEN token, those of any task."""
+        if not self._config.own_vocabulary:
+            return None
+        size = len(self._state.params["tokens"])
+        allowed_KV = np.stack([profile.vocabulary(size) for profile in self._profiles])
+        if not self._config.task_tokens:
+            return allowed_KV.any(axis=0, keepdims=True)
+        return np.pad(allowed_KV, [(0, -len(allowed_KV) % 16), (0, 0)])  # Most new tasks compile nothing.
 
     def opening(self, share: Share) -> int:
         vocabulary = self._model.vocabulary
@@ -137,19 +147,18 @@ class Generator:
 
     def publish(self, shares: Sequence[Share], stage: Stage) -> None:
         """A model can recite a training row. Such a sample is replayed, but its text is not written down."""
-        file = f"{stage.index + 1:02d}-{re.sub(r'[^-.0-9A-Za-z_]+', '_', stage.name)[:60]}.jsonl"
         rows, counts = [], []
         for share in shares:
             for sample in share.kept:
                 row = self.readable(share, sample)
-                recited = any(profile.may_recite(row["prompt"]) for profile in self._profiles)
+                recited = may_recite(row["prompt"], self._profiles)
                 rows.append({"task": row["task"], "withheld": True} if recited else row)
             numbers = {"asked": share.asked, "drawn": share.drawn, "kept": len(share.kept)}
             counts.append({"task": self.name(share), **numbers, "rejected": dict(+share.rejected)})
             summary = ", ".join(f"{number} {name}" for name, number in numbers.items())
             logger.info("Pseudo samples of %s: %s.", self.name(share) or "earlier tasks", summary)
-        stage.publish(f"replay/{file}", rows)
-        stage.publish(f"replay/counts/{file}", counts)
+        stage.publish(f"replay/{stage.file_name}", rows)
+        stage.publish(f"replay/counts/{stage.file_name}", counts)
 
 
 def pseudo_samples(

@@ -1,4 +1,4 @@
-"""Choosing the next token. Both draws go through blocks of the vocabulary, which is exact and far
+"""Choosing the next token. Every draw goes through blocks of the vocabulary, which is exact and far
 cheaper than sorting, or drawing noise for, all 50,000 logits."""
 
 import jax
@@ -9,9 +9,10 @@ from lamal_jax.vocabulary import BLOCK
 
 def choose(logits_V: jax.Array, key: jax.Array, top_k: int) -> jax.Array:
     """A draw among the `top_k` likeliest tokens: 1 is greedy, and 0 takes the whole distribution."""
-    if top_k == 1:
-        return jnp.argmax(logits_V)
     blocks_BK = logits_V.reshape(-1, BLOCK)
+    if top_k == 1:
+        block = jnp.argmax(blocks_BK.max(axis=1))
+        return block * BLOCK + jnp.argmax(blocks_BK[block])
     if top_k == 0:
         block_key, token_key = jax.random.split(key)
         block = jax.random.categorical(block_key, jax.nn.logsumexp(blocks_BK, axis=1))

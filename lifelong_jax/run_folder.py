@@ -57,6 +57,12 @@ class RunFolder:
     def write_rows(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         self._replace(name, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
+    def discard_other_replays(self, name: str) -> None:
+        """What an abandoned `learn` of another task wrote under this stage's number."""
+        for file in list(self.path.glob(f"replay/**/{name.partition('-')[0]}-*.jsonl")):
+            if self.writes and file.name != name:
+                file.unlink()
+
     def write_config(self, config: Mapping[str, Any], data: list[dict[str, Any]]) -> None:
         versions = {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
         self.write("config.json", {"config": config, "data": data, "versions": versions})

@@ -95,6 +95,7 @@ class StageRunner:
             "seconds": self._seconds,
         }
         after = replace(before, state=trained, stages=[*before.stages, outcome])
+        self.folder.discard_other_replays(stage.file_name)
         after.save(self.folder)
         discard_unfinished(self.folder)
         self.alarm.check(save=lambda: None)

@@ -13,6 +13,7 @@ import pytest
 from lamal_jax import replay, tasks
 from lamal_jax.config import defaults
 from lamal_jax.methods import METHODS
+from lamal_jax.profiles import Profile
 from lamal_jax.tasks import Example
 from lifelong_jax.learner import Stage
 from lifelong_jax.task import Task
@@ -93,6 +94,14 @@ def test_a_recited_context_is_replayed_but_not_written_down(replayed):
     assert len(answers) == 4
     assert rows[:3] == [{"task": "task", "withheld": True}] * 3
     assert rows[3]["prompt"] == f"{fresh.context} {fresh.question}"
+
+
+def test_a_tasks_vocabulary_is_the_tokens_of_its_rows(prepared):
+    learner, state, stage = prepared(PLACES.train[:10])
+    corpus = learner.corpus(state, stage)
+    allowed = Profile.of(corpus, ["a context"]).vocabulary(50_000)
+    assert allowed[corpus.tokens].all()
+    assert allowed.mean() < 0.01  # The rest share a bucket with a token or a pair.
 
 
 def test_real_replay_keeps_a_bounded_memory_of_real_rows(prepared):

@@ -91,6 +91,15 @@ def test_a_damaged_checkpoint_falls_back_and_is_trained_again(
         assert (run / "metrics.jsonl").read_text() == (finished(name, 2) / "metrics.jsonl").read_text()
 
 
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_an_abandoned_tasks_replay_is_discarded(run, tasks):
+    kept, stale = ["replay/02-cities.jsonl"], ["replay/03-other.jsonl", "replay/counts/03-other.jsonl"]
+    for name in kept + stale:
+        RunFolder(run).write_rows(name, [])
+    api.learn(run, tasks[2], devices=1)
+    assert [file.relative_to(run).as_posix() for file in run.glob("replay/**/*.jsonl")] == kept
+
+
 @pytest.mark.parametrize("name", ["lamal"])
 def test_a_replay_without_a_valid_sample(setup, tasks, tmp_path, refusal):
     message = refusal(setup.flags(tmp_path, tasks[:2], learning_rate=1e-9, top_k=1))
