@@ -57,10 +57,8 @@ def main() -> None:
 def _row(work: Work, options: argparse.Namespace, measured: dict[tuple[Work, str], Measured]) -> dict:
     found: dict[str, Measured] = {side: {} for side in SIDES}
     for side in options.sides:
-        # The plain peer always makes two passes, and sampling has no batches to sort.
+        # The plain peer always makes two passes.
         same = (dataclasses.replace(work, one_pass=False) if side == "peer" else work, side)
-        if side == "tuned" and work.kind == "sample":
-            continue
         if same not in measured:
             job = json.dumps(vars(options) | {"work": work.name, "side": side})
             command = [sys.executable, "-m", "benchmarks", "--worker", job]
@@ -72,6 +70,7 @@ def _row(work: Work, options: argparse.Namespace, measured: dict[tuple[Work, str
     return {
         "work": work.name,
         "ours /s": ours,
+        "tokens /s": found["ours"].get("tokens"),
         "peer /s": peer,
         "ratio": ours and peer and ours / peer,
         "tuned /s": tuned,

@@ -26,8 +26,10 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
     gates, width, hidden = 2 * 4 * tagger.hidden, config.embedding_size, tagger.hidden
     every = gates * work.modules * (width + work.modules * hidden)
     trained = gates * (width + hidden * min(3, 2 * work.modules - 1))
-    flops = 2 * (2 * every + trained + 3 * 2 * hidden * tagger.tags) * sum(len(row.tokens) for row in rows)
-    return warmed(lambda: run(lesson.batches(0)), options.rounds) | {"flops": flops / len(rows)}
+    length = sum(len(row.tokens) for row in rows) / len(rows)
+    flops = 2 * (2 * every + trained + 3 * 2 * hidden * tagger.tags) * length
+    measured = warmed(lambda: run(lesson.batches(0)), options.rounds)
+    return measured | {"tokens": measured["rate"] * length, "flops": flops}
 
 
 def predict(work: Work, options: Namespace) -> dict[str, float]:

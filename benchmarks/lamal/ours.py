@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.lamal.inputs import SAMPLE_TOKENS, examples
 from benchmarks.training import stepper
-from benchmarks.works import Work, median_rate, warmed
+from benchmarks.works import ON_GPU, Work, median_rate, warmed
 from lamal_jax.config import defaults
 from lamal_jax.decoding import Request
 from lamal_jax.learner import LamalLearner
@@ -36,21 +36,27 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
     timed = [epoch[index] for index in indices.ravel()]
     shapes = {batch.arrays.pieces.tokens_RL.shape: batch for batch in timed}
     start = time.perf_counter()
-    run(shapes.values())
+    # A GPU also compiles programs that take several batches, and repeating its rounds costs little.
+    warm = sum(run(map(epoch.__getitem__, part)) for part in indices) if ON_GPU else run(shapes.values())
     first = time.perf_counter() - start
     rate = median_rate(functools.partial(run, map(epoch.__getitem__, part)) for part in indices)
     flops = sum(_flops(batch, model.network.architecture, model.vocabulary.outputs) for batch in timed)
     return {
         "rate": rate,
-        "compile": max(first - len(shapes) * work.batch / rate, 0),
+        "compile": max(first - warm / rate, 0),
+        "tokens": rate * sum(map(_tokens, timed)) / (len(timed) * work.batch),
         "flops": flops / (len(timed) * work.batch),
     }
 
 
+def _tokens(batch: Batch) -> int:
+    """Real ones, in every format that is trained."""
+    return int(np.count_nonzero(batch.arrays.pieces.tokens_RL | batch.arrays.pieces.positions_RL))
+
+
 def _flops(batch: Batch, size: Any, vocabulary: int) -> float:
     """In the dense layers and the head, forward and backward, on real tokens only."""
-    pieces = batch.arrays.pieces
-    tokens = np.count_nonzero(pieces.tokens_RL | pieces.positions_RL)
+    pieces, tokens = batch.arrays.pieces, _tokens(batch)
     scored = np.count_nonzero(pieces.qa_weights_CS + pieces.lm_weights_CS)
     return (
         6.0 * size.width * (tokens * size.layers * (4 * size.width + 2 * size.hidden) + scored * vocabulary)

@@ -2,7 +2,7 @@
 
 The plain peer follows the paper: two padded passes over random batches, and `generate` with its cache.
 The tuned one sorts batches by length, takes logits only where they are scored, makes one pass where
-we do, and gets our allocator settings.
+we do, gets our allocator settings, and on a CPU multiplies through oneDNN.
 """
 
 import functools
@@ -17,6 +17,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
+from benchmarks.lamal import onednn
 from benchmarks.lamal.inputs import SAMPLE_TOKENS, examples
 from benchmarks.works import Work, median_rate
 
@@ -37,6 +38,8 @@ def train(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
     model = GPT2LMHeadModel.from_pretrained(options.model, attn_implementation="sdpa", dtype=torch.float32)
     model.resize_token_embeddings(GEN + 1, pad_to_multiple_of=64, mean_resizing=False)
     model.to(DEVICE).train()
+    if tuned and DEVICE == "cpu":
+        onednn.reroute(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=6.25e-5, eps=1e-4, fused=True)
     token_weights = torch.ones(model.config.vocab_size, device=DEVICE)
     token_weights[ANS] = 5
@@ -97,6 +100,8 @@ def predict(work: Work, options: Namespace, tuned: bool) -> dict[str, float]:
     model = GPT2LMHeadModel.from_pretrained(options.exported, attn_implementation="sdpa", dtype=dtype).to(
         DEVICE
     )
+    if tuned and DEVICE == "cpu":
+        onednn.reroute(model)
     config = json.loads((Path(options.trained) / "config.json").read_bytes())["config"]
     encode, batch = _encoder(options.exported), 256 if DEVICE == "cuda" else 64
     rows = examples(work.task, "test", made_up=False)[: options.rows] if work.task else []
