@@ -1,6 +1,6 @@
 """The share of a LAMAL run's kept samples whose content belongs to another task than their token.
 
-    python -m benchmarks.chaos RUN
+    python -m benchmarks.chaos RUN [FIELD=VALUE ...]
 
 The judge shares nothing with the filter in `lamal_jax/profiles.py`. It is a linear classifier over
 character n-grams, fitted on validation rows and checked on test rows.
@@ -8,6 +8,7 @@ character n-grams, fitted on validation rows and checked on test rows.
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import binomtest
@@ -24,10 +25,13 @@ from lifelong_jax.config import override
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
     parser.add_argument("run")
+    parser.add_argument("settings", nargs="*", help="for sampling, such as reject_chaos=false")
     parser.add_argument("--count", type=int, default=300, help="samples of each task")
     options = parser.parse_args()
     model = api.load(options.run)
-    config = override(model.learner.config, {"max_test_examples": 0})
+    settings = dict(setting.split("=") for setting in options.settings)
+    config = override(model.learner.config, settings | {"max_test_examples": 0})
+    model = replace(model, learner=model.system.learner(config, model.learner.devices))
     tasks = {
         name: model.system.load_task(source, config, ("valid", "test"))
         for name, source in zip(model.results["tasks"], config.tasks, strict=True)

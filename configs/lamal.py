@@ -20,11 +20,10 @@ def get_config() -> ConfigDict:
     config.one_pass = True
     config.new_token_rate = 30.0
     config.question_first = True
-    config.task_embedding = True
     config.checked_replay = True
     config.reject_chaos = True
-    config.balance_answers = True
     config.greedy_answers = True
     config.top_k = 0
-    config.gamma = 0.6
+    config.lm_weight = 2.0
+    config.gamma = 1.2
     return config

@@ -23,7 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.max_test_examples = 256
     config.importance_examples = 64
     if variant == "paper":
-        config.update({field: defaults()[field] for field in (*DEPARTURES, "gamma", "top_k")})
+        config.update({field: defaults()[field] for field in (*DEPARTURES, "lm_weight", "gamma", "top_k")})
     return config
 
 

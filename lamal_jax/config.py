@@ -11,11 +11,8 @@ DEPARTURES = {
     "one_pass": False,
     "new_token_rate": 1.0,
     "question_first": False,
-    "task_embedding": False,
-    "own_vocabulary": False,
     "checked_replay": False,
     "reject_chaos": False,
-    "balance_answers": False,
     "greedy_answers": False,
 }
 

@@ -27,7 +27,6 @@ class Request(NamedTuple):
     prompt: Sequence[int]
     most_tokens: int  # To generate, EOS included.
     seed: int = 0  # A request's draws depend on this alone, not on its slot or its neighbours.
-    vocabulary: int = 0  # Its row of `allowed_KV`.
 
     @property
     def length(self) -> int:
@@ -42,17 +41,9 @@ class Decoder:
     devices: Devices
 
     def generate(
-        self,
-        params: Tree,
-        requests: Sequence[Request],
-        top_k: int,
-        title: str | None = None,
-        allowed_KV: np.ndarray | None = None,
+        self, params: Tree, requests: Sequence[Request], top_k: int, title: str | None = None
     ) -> list[list[int]]:
-        """Each request's new tokens, which end with EOS unless it ran out of room.
-
-        With `allowed_KV`, a request writes only the tokens that its row allows.
-        """
+        """Each request's new tokens, which end with EOS unless it ran out of room."""
         groups = defaultdict(list)  # Short requests do not attend over the long ones' cache.
         smallest = 64 if self.devices.platform == "cpu" else 256
         for index, request in enumerate(requests):
@@ -61,7 +52,7 @@ class Decoder:
         outputs: dict[int, list[int]] = {}
         with progress_bar(title, len(requests), "row") as bar:
             for capacity, indices in sorted(groups.items()):
-                pool = _Pool(self, capacity, len(indices), top_k, allowed_KV)
+                pool = _Pool(self, capacity, len(indices), top_k)
                 waiting = deque((index, requests[index]) for index in indices)
                 while waiting or pool.occupied:
                     finished = pool.advance(params, waiting)
@@ -73,9 +64,7 @@ class Decoder:
 class _Pool:
     """The host's view of the slots. Every host keeps the same one."""
 
-    def __init__(
-        self, decoder: Decoder, capacity: int, requests: int, top_k: int, allowed_KV: np.ndarray | None
-    ) -> None:
+    def __init__(self, decoder: Decoder, capacity: int, requests: int, top_k: int) -> None:
         devices, size = decoder.devices, decoder.model.architecture
         if devices.platform == "cpu":
             few = requests <= FEW_SLOTS * devices.count
@@ -85,13 +74,13 @@ class _Pool:
             slots = max(8, 2**29 // (capacity * size.layers * size.width))
             slots = min(slots, 256)
             self._read_shape = (max(4096 // capacity, 1), capacity)
-        self._devices, self._allowed_KV = devices, devices.put(allowed_KV)
+        self._devices = devices
         self._read, self._take = _cache_programs(decoder.model, devices)
         self._run = _decode_program(decoder, top_k)
         zeros = functools.partial(np.zeros, (devices.count, slots))
         self._slots = Slots(
             np.zeros((devices.count, slots, capacity), np.int32),
-            *map(zeros, (np.int32, np.int32, np.uint32, np.int32, bool)),
+            *map(zeros, (np.int32, np.int32, np.uint32, bool)),
         )
         shape = (devices.count, slots, size.heads, capacity, size.width // size.heads)
         blank = functools.partial(jnp.zeros, shape, decoder.model.dtype, device=devices.sharding(SPLIT))
@@ -109,9 +98,7 @@ class _Pool:
         else:
             until = self._shrink()
         put = self._devices.put
-        self._caches, slots = self._run(
-            params, self._caches, put(self._slots, SPLIT), put(np.int32(until)), self._allowed_KV
-        )
+        self._caches, slots = self._run(params, self._caches, put(self._slots, SPLIT), put(np.int32(until)))
         self._slots = jax.tree.map(np.array, fetch(slots))
         finished = {}
         for slot in [slot for slot in self.occupied if not self._slots.active_B[slot]]:
@@ -160,7 +147,7 @@ class _Pool:
             prompts.slots_RL[at] = slot
             used[device, row] += read
             slots.tokens_BM[device, slot, : read + 1] = request.prompt
-            values = (read, request.length - 1, request.seed, request.vocabulary, True)
+            values = (read, request.length - 1, request.seed, True)
             for field, value in zip(slots[1:], values, strict=True):
                 field[device, slot] = value
             self.occupied[device, slot] = (index, read + 1)
@@ -180,4 +167,4 @@ def _cache_programs(model: GPT2, devices: Devices) -> tuple[Any, Any]:
 @functools.lru_cache(maxsize=8)
 def _decode_program(decoder: Decoder, top_k: int) -> Any:
     run = functools.partial(decode, decoder.model, decoder.outputs, decoder.eos, top_k)
-    return decoder.devices.map(run, (WHOLE, SPLIT, SPLIT, WHOLE, WHOLE), (SPLIT, SPLIT), donate=[1])
+    return decoder.devices.map(run, (WHOLE, SPLIT, SPLIT, WHOLE), (SPLIT, SPLIT), donate=[1])

@@ -1,7 +1,6 @@
 """GPT-2 over packed rows. Its output head, tied to the token table, is in `head.py`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,19 +30,17 @@ class GPT2(Layer):
         self,
         tokens_RL: jax.Array,
         positions_RL: jax.Array,
-        openings_RL: jax.Array | None = None,
         caches: Sequence[KeyValues] | None = None,
     ) -> tuple[jax.Array, list[KeyValues]]:
         """The last hidden states, and each block's keys and values.
 
         A row holds examples end to end, each counting its positions from 0. With `caches`, a row is one
-        example and brings only its next token. `openings_RL` is the first token of each position's example.
+        example and brings only its next token.
         """
         table_VD = self.weights("tokens")
         # The residual stream stays float32: GPT-2's grows large, and bfloat16 would round updates away.
         x_RLD = table_VD[tokens_RL] + self.weights("positions")[positions_RL]
-        before_RLD, after_RLD = self._task_embedding(openings_RL)
-        x_RLD = self.drop(x_RLD + before_RLD)
+        x_RLD = self.drop(x_RLD)
         if caches is None:
             mask_RLM = segment_mask(positions_RL)
         else:
@@ -53,16 +50,7 @@ class GPT2(Layer):
             block = self.child(nn.remat(Block) if self.remat else Block, f"block_{number}")
             x_RLD, key_values = block(x_RLD, mask_RLM, caches[number] if caches else None, positions_RL)
             seen.append(key_values)
-        return (self.norm("norm")(x_RLD) + after_RLD).astype(self.dtype), seen
-
-    def _task_embedding(self, openings_RL: jax.Array | None) -> tuple[Any, Any]:
-        """What a task's token adds at each position of its example, before and after the blocks."""
-        if openings_RL is None or not self.has_variable("params", "openings"):
-            return 0, 0
-        openings_T2D = self.weights("openings")  # Rows for the token table's last T tokens.
-        row_RL = openings_RL - (len(self.weights("tokens")) - len(openings_T2D))
-        added_RL2D = jnp.where(row_RL[..., None, None] >= 0, openings_T2D[row_RL], 0)
-        return added_RL2D[..., 0, :], added_RL2D[..., 1, :]
+        return self.norm("norm")(x_RLD), seen
 
 
 def segment_mask(positions_RL: jax.Array) -> jax.Array:

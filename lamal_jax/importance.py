@@ -66,7 +66,7 @@ def one_by_one(corpus: Corpus, model: LanguageModel) -> Iterator[Batch]:
             tokens[row, 0, :read], positions[row, 0, :read] = whole[:-1], range(read)
             scored[row, 0, :count], targets[row, 0, :count] = range(read - count, read), whole[-count:]
             weights[row, 0, :count] = 1
-        arrays = Packed(tokens, positions, None, scored, targets, weights, None)
+        arrays = Packed(tokens, positions, scored, targets, weights, None)
         yield Batch(
             jax.tree.map(lambda array: array.reshape(devices, -1, *array.shape[1:]), arrays), len(chosen)
         )

@@ -65,7 +65,7 @@ class LamalLearner:
             }
             for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True)
         ]
-        state = self.model(state).with_room_for(state, stage, self.config.task_embedding)
+        state = self.model(state).with_room_for(state, stage)
         return state.with_facts(tasks=[*state.facts["tasks"], *added])
 
     def lesson(self, state: State, stage: Stage) -> Lesson:

@@ -48,7 +48,7 @@ class LanguageModel:
         outputs = self.decoder.generate(state.params, requests, top_k=1, title=title)
         return [tokens[:-1] if tokens[-1] == self.vocabulary.eos else tokens for tokens in outputs]
 
-    def with_room_for(self, state: State, stage: Stage, task_embedding: bool) -> State:
+    def with_room_for(self, state: State, stage: Stage) -> State:
         """Grows the token table to hold a token for every task up to the stage's."""
         vocabulary = self.vocabulary
         rows = vocabulary.table_rows(len(state.facts["tasks"]) + len(stage.tasks))
@@ -58,10 +58,6 @@ class LanguageModel:
             # Random rows would take over generation; the mean of the old ones is as likely as any.
             mean_D = table_VD[: vocabulary.ans].mean(axis=0)
             params["tokens"] = np.vstack([table_VD, np.tile(mean_D, (rows - len(table_VD), 1))])
-            if task_embedding:
-                old_T2D = fetch(params.get("openings", np.zeros((0, 2, len(mean_D)), np.float32)))
-                added = rows - vocabulary.task_token(0) - len(old_T2D)
-                params["openings"] = np.pad(old_T2D, [(0, added), (0, 0), (0, 0)])
         return state.with_arrays(params=params)
 
 

@@ -22,7 +22,6 @@ class Packed(NamedTuple):
 
     tokens_RL: Any
     positions_RL: Any
-    openings_RL: Any
     scored_CS: Any  # Indices into the flattened rows.
     targets_CS: Any
     # Each term's weights add up to 1 over the whole batch, so the devices' losses need only be summed.
@@ -127,10 +126,7 @@ class Packer:
             return array.reshape(self._budget.devices, shape.pieces, *axes)
 
         return Packed(
-            *(
-                scatter(x, place_X, np.int32, shape.rows, shape.length)
-                for x in (token_X, position_X, opening_X)
-            ),
+            *(scatter(x, place_X, np.int32, shape.rows, shape.length) for x in (token_X, position_X)),
             *(scatter(x, slot, np.int32, chunks, chunk) for x in (index_in_piece, target_X[scored])),
             *(scatter(x[scored] / max(x.sum(), 1), slot, np.float32, chunks, chunk) for x in (qa_X, lm_X)),
         )

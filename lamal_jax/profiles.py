@@ -1,8 +1,7 @@
 """What LAMAL remembers of a task in order to check its samples: hashed counts, and no text."""
 
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,41 +11,26 @@ from lamal_jax.formats import Corpus
 _BUCKETS = 1 << 16
 _UNSEEN_SHARE = 0.1  # Of the probability, spread evenly over the buckets.
 _HASHES_PER_ROW = 8192  # Any other text hits a row's hash once in this many tries.
-_COMMON_ANSWER = 0.02
 
 
 class Profile(NamedTuple):
     ngrams: np.ndarray  # Log-probability of each bucket of hashed tokens and token pairs.
     contexts: np.ndarray  # A short hash of each training row's context, sorted.
-    answer_hashes: np.ndarray  # Of the answers that many rows share,
-    answer_shares: np.ndarray  # and the share of each.
 
     @classmethod
     def of(cls, corpus: Corpus, contexts: Sequence[str]) -> "Profile":
         counts = sum(np.bincount(buckets, minlength=_BUCKETS) for buckets in _buckets(corpus.tokens))
         ngrams = np.log((1 - _UNSEEN_SHARE) * counts / np.sum(counts) + _UNSEEN_SHARE / _BUCKETS)
         hashes = np.sort(_shorten(_text_hashes(map(str.split, contexts)), len(contexts)))
-        answers = Counter(map(_hash, _answers(corpus)))
-        common = {
-            key: n / len(corpus) for key, n in answers.items() if n > max(_COMMON_ANSWER * len(corpus), 2)
-        }
-        shares = np.array(list(common.values()), np.float32)
-        return cls(ngrams.astype(np.float32), hashes, np.array(list(common), np.uint32), shares)
+        return cls(ngrams.astype(np.float32), hashes)
 
-    def vocabulary(self, size: int) -> np.ndarray:
-        """Which of the first `size` tokens occur in the task's rows, along with those that share a bucket."""
-        return self.ngrams[_buckets(np.arange(size))[0]] > np.float32(np.log(_UNSEEN_SHARE / _BUCKETS))
+    @classmethod
+    def read(cls, arrays: Mapping[str, np.ndarray]) -> "Profile":
+        return cls(*(arrays[name] for name in cls._fields))
 
     def has_context(self, hashes: np.ndarray) -> bool:
         short = _shorten(hashes, len(self.contexts))
         return bool(np.any(self.contexts.take(np.searchsorted(self.contexts, short), mode="clip") == short))
-
-    def answer_class(self, answer: Sequence[int]) -> tuple[int | None, float]:
-        """Which common answer this is, or None for any other, and that class's share in training."""
-        found = np.flatnonzero(self.answer_hashes == _hash(answer))
-        if len(found):
-            return int(found[0]), float(self.answer_shares[found[0]])
-        return None, 1 - float(self.answer_shares.sum())
 
 
 def may_recite(prompt: str, profiles: Sequence[Profile]) -> bool:
@@ -74,18 +58,9 @@ def _buckets(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (single * golden >> shift).astype(np.int32), (pair * golden >> shift).astype(np.int32)
 
 
-def _hash(tokens: Sequence[int] | np.ndarray) -> int:
-    return zlib.crc32(np.asarray(tokens, "<i4").tobytes())
-
-
 def _text_hashes(texts: Iterable[Sequence[str]]) -> np.ndarray:
     return np.fromiter((zlib.crc32(" ".join(words).encode()) for words in texts), np.int64)
 
 
 def _shorten(hashes: np.ndarray, rows: int) -> np.ndarray:
     return (hashes % (_HASHES_PER_ROW * rows)).astype(np.uint32)
-
-
-def _answers(corpus: Corpus) -> Iterator[np.ndarray]:
-    for start, prompt, length in zip(corpus.starts_N, corpus.prompts_N, corpus.lengths_N, strict=True):
-        yield corpus.tokens[start + prompt : start + length - 1]

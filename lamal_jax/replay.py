@@ -34,9 +34,7 @@ class Share:
     drawn: int = 0
     kept: list[Encoded] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
-    surplus: list[Encoded] = field(default_factory=list)  # Sound, but of an answer that has its share.
     prompts: set[tuple[int, ...]] = field(default_factory=set)
-    answers: Counter[int | None] = field(default_factory=Counter)
 
 
 def split_evenly(total: float, parts: int) -> int:
@@ -50,21 +48,21 @@ class Generator:
     ) -> None:
         self._model, self._state, self._config, self._rng = model, state, config, rng
         profiles = state.arrays["profiles"]
-        self._profiles = [Profile(**profiles[str(task)]) for task in range(len(profiles))]
+        self._profiles = [Profile.read(profiles[str(task)]) for task in range(len(profiles))]
 
     def fill(self, shares: Sequence[Share], checked: bool) -> None:
         """The paper draws once and keeps what is valid. Checked replay draws until each share is full."""
         while wanted := [share for share in shares for _ in range(self._next_draws(share, checked))]:
-            drawn = zip(wanted, self._draw(wanted), strict=True)
-            sound = [(share, one) for share, tokens in drawn if (one := self._screen(share, tokens, checked))]
-            if self._config.greedy_answers:
-                answers = self._model.answer(self._state, [sample for _, sample in sound])
-                sound = [(s, Encoded(one.prompt, a)) for (s, one), a in zip(sound, answers, strict=True)]
-            for share, sample in sound:
-                self._keep(share, sample, checked)
-        for share in shares:
-            share.kept += share.surplus[: share.asked - len(share.kept)]
-            share.rejected["surplus"] = share.drawn - len(share.kept) - share.rejected.total()
+            for share, tokens in zip(wanted, self._draw(wanted), strict=True):
+                sample = self._screen(share, tokens, checked)
+                if sample and len(share.kept) == share.asked:
+                    share.rejected["surplus"] += 1
+                elif sample:
+                    share.kept.append(sample)
+        if self._config.greedy_answers:
+            answers = iter(self._model.answer(self._state, [one for share in shares for one in share.kept]))
+            for share in shares:
+                share.kept = [sample._replace(answer=next(answers)) for sample in share.kept]
 
     def _next_draws(self, share: Share, checked: bool) -> int:
         if not share.drawn:
@@ -72,7 +70,8 @@ class Generator:
         missing = share.asked - len(share.kept)
         if not checked:
             return 0 if share.kept else max(LEAST_DRAWS - share.drawn, 0)
-        expected = math.ceil(missing * share.drawn / max(len(share.kept), 1) * 1.2)
+        # Two deviations to spare, since another round costs more than a few draws.
+        expected = math.ceil((missing + 2 * math.sqrt(missing)) * share.drawn / max(len(share.kept), 1))
         return min(expected, max(DRAWS_PER_SAMPLE * share.asked, LEAST_DRAWS) - share.drawn)
 
     def _draw(self, shares: Sequence[Share]) -> list[list[int]]:
@@ -81,20 +80,9 @@ class Generator:
             # No sample may be longer than the task's longest training row.
             longest = max(task["longest"] for task in (tasks if share.task is None else [tasks[share.task]]))
             most = min(longest, self._model.form.max_length - 1)
-            requests.append(Request([self.opening(share)], most, int(seed), share.task or 0))
+            requests.append(Request([self.opening(share)], most, int(seed)))
             share.drawn += 1
-        params = self._state.params
-        return self._model.decoder.generate(params, requests, self._config.top_k, "sampling", self._allowed())
-
-    def _allowed(self) -> np.ndarray | None:
-        """The tokens that each task's samples may use. Under the shared GEN token, those of any task."""
-        if not self._config.own_vocabulary:
-            return None
-        size = len(self._state.params["tokens"])
-        allowed_KV = np.stack([profile.vocabulary(size) for profile in self._profiles])
-        if not self._config.task_tokens:
-            return allowed_KV.any(axis=0, keepdims=True)
-        return np.pad(allowed_KV, [(0, -len(allowed_KV) % 16), (0, 0)])  # Most new tasks compile nothing.
+        return self._model.decoder.generate(self._state.params, requests, self._config.top_k, "sampling")
 
     def opening(self, share: Share) -> int:
         vocabulary = self._model.vocabulary
@@ -127,16 +115,6 @@ class Generator:
         if share.task is None:
             return False
         return foreignness(tokens, self._profiles[share.task], self._profiles) > CHAOS_NATS
-
-    def _keep(self, share: Share, sample: Encoded, checked: bool) -> None:
-        if checked and self._config.balance_answers and share.task is not None:
-            answer, usual = self._profiles[share.task].answer_class(sample.answer)
-            if share.answers[answer] >= 1.1 * usual * share.asked:
-                share.surplus.append(sample)
-                return
-            share.answers[answer] += 1
-        if len(share.kept) < share.asked:
-            share.kept.append(sample)
 
     def name(self, share: Share) -> str | None:
         return None if share.task is None else self._state.facts["tasks"][share.task]["name"]

@@ -1,7 +1,6 @@
 """What one device does in decoding: it reads prompts into its slots' KV cache, and generates from there.
 
-Axes: B slots, M positions in a slot, R and L the packed rows that prompts are read in, K vocabularies,
-V tokens.
+Axes: B slots, M positions in a slot, R and L the packed rows that prompts are read in.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ class Slots(NamedTuple):
     position_B: Any  # Of the newest token, which the model has yet to read.
     last_B: Any  # The position at which to stop.
     seed_B: Any
-    vocabulary_B: Any
     active_B: Any
 
 
@@ -50,7 +48,6 @@ def decode(
     caches: list[KeyValues],
     slots: Slots,
     until: jax.Array,
-    allowed_KV: jax.Array | None,
 ) -> tuple[list[KeyValues], Slots]:
     """Generates until no more than `until` slots, over all devices, are active."""
     each = jnp.arange(len(slots.active_B))
@@ -65,12 +62,8 @@ def decode(
     def step(carry: tuple[Tree, Slots]) -> tuple[Tree, Slots]:
         caches, slots = carry
         newest_B1 = slots.tokens_BM[each, slots.position_B][:, None]
-        hidden_B1D, written = model.apply(
-            {"params": params}, newest_B1, slots.position_B[:, None], slots.tokens_BM[:, :1], caches
-        )
+        hidden_B1D, written = model.apply({"params": params}, newest_B1, slots.position_B[:, None], caches)
         logits_BV = head.logits(hidden_B1D[:, 0], table_VD, outputs)
-        if allowed_KV is not None:
-            logits_BV = jnp.where(allowed_KV[slots.vocabulary_B], logits_BV, -jnp.inf)
         drawn_B = jax.vmap(draw)(logits_BV, slots.seed_B, slots.position_B)
         token_B = jnp.where(slots.active_B, drawn_B, newest_B1[:, 0])
         position_B = slots.position_B + slots.active_B

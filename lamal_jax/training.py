@@ -31,7 +31,6 @@ def scored_hidden(model: GPT2, params: Tree, piece: Packed, key: jax.Array | Non
         {"params": params},
         piece.tokens_RL,
         piece.positions_RL,
-        piece.openings_RL,
         rngs=None if key is None else {"dropout": key},
     )
     return hidden_RLD.reshape(-1, hidden_RLD.shape[-1])[piece.scored_CS]
@@ -65,8 +64,7 @@ def optimizer(config: ConfigDict, vocabulary: Vocabulary) -> optax.GradientTrans
     def hasten_new_tokens(updates: Tree, params: Tree) -> Tree:
         """At the rate that suits pretrained weights, ANS takes hundreds of updates to become a token."""
         new_V1 = jnp.arange(len(updates["tokens"]))[:, None] >= vocabulary.ans
-        factors = {"tokens": jnp.where(new_V1, config.new_token_rate, 1), "openings": config.new_token_rate}
-        return {name: tree * factors[name] if name in factors else tree for name, tree in updates.items()}
+        return updates | {"tokens": updates["tokens"] * jnp.where(new_V1, config.new_token_rate, 1)}
 
     def decays(params: Tree) -> Tree:
         return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)

@@ -69,17 +69,6 @@ def test_a_long_row_does_not_hold_up_the_others(model, monkeypatch):
     assert 0 in finished[-1]  # Every later request took its turn while the first was still being written.
 
 
-@pytest.mark.parametrize("top_k", [0, 20])
-def test_each_request_keeps_to_its_vocabulary(model, top_k):
-    model, params = model
-    allowed = np.zeros((2, len(params["tokens"])), bool)
-    allowed[0, [3, 200]] = allowed[1, [7, 8, 500]] = True
-    asked = [Request([5], 12, seed, vocabulary=seed % 2) for seed in range(8)]
-    outputs = model.decoder.generate(params, asked, top_k, allowed_KV=allowed)
-    assert set(np.ravel(outputs[::2])) == {3, 200}
-    assert set(np.ravel(outputs[1::2])) == {7, 8, 500}
-
-
 @pytest.mark.parametrize("top_k", [0, 1, 3, 20])
 def test_draws_follow_the_softmax_of_the_top_k(top_k):
     logits = 2 * np.random.default_rng(0).normal(size=192)

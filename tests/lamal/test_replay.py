@@ -13,7 +13,6 @@ import pytest
 from lamal_jax import replay, tasks
 from lamal_jax.config import defaults
 from lamal_jax.methods import METHODS
-from lamal_jax.profiles import Profile
 from lamal_jax.tasks import Example
 from lifelong_jax.learner import Stage
 from lifelong_jax.task import Task
@@ -44,7 +43,9 @@ def replayed(prepared):
         scripts = [itertools.cycle(reviews), (written(row) for row in PLACES.test)]
         first = vocabulary.task_token(0)
 
-        def generate(params, requests, *rest):
+        def generate(params, requests, top_k, title):
+            if top_k == 1:  # The answer repeats the prompt.
+                return [[*request.prompt[:-1], vocabulary.eos] for request in requests]
             return [tokens(next(scripts[request.prompt[0] - first])) for request in requests]
 
         model = dataclasses.replace(model, decoder=SimpleNamespace(generate=generate))
@@ -80,11 +81,11 @@ def test_the_budget_is_bounded_and_few_samples_are_repeated(replayed):
     assert (answers, counts["drawn"], counts["kept"]) == (["same"] * 4, replay.LEAST_DRAWS, 1)
 
 
-def test_answers_are_balanced_as_in_training(replayed):
-    by_label = sorted(REVIEWS.test, key=lambda row: row.answers)
-    answers, _, _ = replayed(map(written, by_label), checked_replay=True, balance_answers=True, gamma=0.5)
-    assert len(answers) == 10
-    assert 4 <= answers.count(by_label[0].answers[0]) <= 6
+def test_greedy_answers_replace_the_sampled_ones(replayed):
+    drawn = ["a|ANS|x|EOS", "b|ANS|x|EOS"]
+    answers, rows, _ = replayed(drawn, greedy_answers=True)
+    assert answers == ["a", "b", "a", "b"]
+    assert all(row["answer"] == row["prompt"] for row in rows if "prompt" in row)
 
 
 def test_a_recited_context_is_replayed_but_not_written_down(replayed):
@@ -94,14 +95,6 @@ def test_a_recited_context_is_replayed_but_not_written_down(replayed):
     assert len(answers) == 4
     assert rows[:3] == [{"task": "task", "withheld": True}] * 3
     assert rows[3]["prompt"] == f"{fresh.context} {fresh.question}"
-
-
-def test_a_tasks_vocabulary_is_the_tokens_of_its_rows(prepared):
-    learner, state, stage = prepared(PLACES.train[:10])
-    corpus = learner.corpus(state, stage)
-    allowed = Profile.of(corpus, ["a context"]).vocabulary(50_000)
-    assert allowed[corpus.tokens].all()
-    assert allowed.mean() < 0.01  # The rest share a bucket with a token or a pair.
 
 
 def test_real_replay_keeps_a_bounded_memory_of_real_rows(prepared):

@@ -100,7 +100,7 @@ def test_the_step_runs_under_pmap(prepared):
 
 
 def test_a_new_task_token_compiles_nothing(prepared):
-    learner, state, stage = prepared(ROWS, batch_size=7, task_tokens=True, task_embedding=True)
+    learner, state, stage = prepared(ROWS, batch_size=7, task_tokens=True)
     second = type(stage)(1, stage.tasks, seed=0)
     lessons = [learner.lesson(state, stage), learner.lesson(later := learner.prepare(state, second), second)]
     assert lessons[0].step is lessons[1].step

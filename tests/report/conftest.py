@@ -21,7 +21,6 @@ DEFAULTS = {
         "one_pass": False,
         "question_first": False,
         "checked_replay": False,
-        "task_embedding": False,
         "greedy_answers": False,
         "new_token_rate": 1.0,
     },
