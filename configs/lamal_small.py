@@ -28,5 +28,12 @@ def get_config(variant: str = "") -> ConfigDict:
 
 
 def get_sweep(variant: str = "") -> list[dict[str, Any]]:
+    if variant:
+        return [{}]
     methods = ("lamal", "finetune", "multitask", "real_replay", "ewc", "mas")
-    return [*({"method": method} for method in methods), {"task_tokens": False}]
+    return [
+        *({"method": method} for method in methods),
+        {"gamma": 0.05},
+        {"task_tokens": False},
+        *({"method": method, "tasks": ("sst", "srl", "woz")} for method in methods[:2]),
+    ]
