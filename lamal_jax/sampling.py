@@ -9,7 +9,7 @@ from lamal_jax.vocabulary import BLOCK
 
 def choose(logits_V: jax.Array, key: jax.Array, top_k: int) -> jax.Array:
     """A draw among the `top_k` likeliest tokens: 1 is greedy, and 0 takes the whole distribution."""
-    blocks_BK = logits_V.reshape(-1, BLOCK)
+    blocks_BK = jnp.pad(logits_V, (0, -len(logits_V) % BLOCK), constant_values=-jnp.inf).reshape(-1, BLOCK)
     if top_k == 1:
         block = jnp.argmax(blocks_BK.max(axis=1))
         return block * BLOCK + jnp.argmax(blocks_BK[block])
