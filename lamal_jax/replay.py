@@ -20,6 +20,7 @@ from lifelong_jax.learner import Stage, State
 
 DRAWS_PER_SAMPLE = 4  # The budget of checked replay,
 LEAST_DRAWS = 64  # and the least that any task gets before its replay counts as failed.
+LEAST_RATIO = 0.2  # Checked replay repeats a lower γ's samples until they weigh as much as the paper's.
 CHAOS_NATS = 30.0  # About 1% of real validation rows look this foreign to their own task.
 
 logger = logging.getLogger(__name__)
@@ -145,6 +146,7 @@ def pseudo_samples(
     """γ samples for each of the new task's rows, as (opening token, samples) for each earlier task."""
     tasks = list(range(stage.index)) if config.task_tokens else [None]
     asked = split_evenly(config.gamma * len(stage.tasks[0].train), len(tasks))
+    shown = split_evenly(max(config.gamma, LEAST_RATIO) * len(stage.tasks[0].train), len(tasks))
     shares = [Share(task, asked) for task in tasks]
     earlier = state.with_facts(tasks=state.facts["tasks"][: stage.index])
     generator = Generator(model, earlier, config, stage.rng("replay"))
@@ -158,5 +160,5 @@ def pseudo_samples(
                 "Train with more epochs or a higher lm_weight."
             )
         if config.checked_replay:  # A task with too few distinct samples still gets its weight.
-            share.kept = list(itertools.islice(itertools.cycle(share.kept), share.asked))
+            share.kept = list(itertools.islice(itertools.cycle(share.kept), shown))
     return [(generator.opening(share), share.kept) for share in shares]

@@ -81,6 +81,12 @@ def test_the_budget_is_bounded_and_few_samples_are_repeated(replayed):
     assert (answers, counts["drawn"], counts["kept"]) == (["same"] * 4, replay.LEAST_DRAWS, 1)
 
 
+@pytest.mark.parametrize(("checked", "shown"), [(False, 1), (True, 4)])
+def test_checked_replay_repeats_a_low_gammas_samples(replayed, checked, shown):
+    answers, _, counts = replayed(["a|ANS|one|EOS", "b|ANS|two|EOS"], checked_replay=checked, gamma=0.05)
+    assert (answers, counts["asked"], counts["kept"]) == (["one"] * shown, 1, 1)
+
+
 def test_greedy_answers_replace_the_sampled_ones(replayed):
     drawn = ["a|ANS|x|EOS", "b|ANS|x|EOS"]
     answers, rows, _ = replayed(drawn, greedy_answers=True)
