@@ -28,10 +28,14 @@ class Dispatcher:
 
     def run(self, state: TrainState, group: Sequence[Batch]) -> tuple[TrainState, Metrics]:
         """Each metric has one value for each batch. The state is donated."""
-        if len(group) == 1:
-            return self._one(state, self._devices.put(group[0].arrays, SPLIT), self._constants)
-        stacked = jax.tree.map(lambda *arrays: np.stack(arrays, axis=1), *(batch.arrays for batch in group))
-        return self._several(state, self._devices.put(stacked, SPLIT), self._constants)
+        step, arrays = self._one, group[0].arrays
+        if len(group) > 1:
+            step = self._several
+            arrays = jax.tree.map(lambda *each: np.stack(each, axis=1), *(batch.arrays for batch in group))
+        placed = self._devices.put(arrays, SPLIT)
+        if self._devices.platform == "cpu":  # There, a queued step already holds its working memory.
+            state.step.block_until_ready()
+        return step(state, placed, self._constants)
 
 
 @functools.lru_cache(maxsize=4)
