@@ -20,7 +20,7 @@ from lifelong_jax.devices import SPLIT, WHOLE, Devices, fetch
 from lifelong_jax.progress import progress_bar
 from lifelong_jax.step import Tree
 
-FEW_SLOTS = 8  # On a CPU, a step with fewer is no faster: it waits for the weights to be read.
+FEW_SLOTS = 8  # On a CPU, a step this small mostly waits for the weights to be read.
 
 
 class Request(NamedTuple):

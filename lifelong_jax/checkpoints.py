@@ -52,7 +52,8 @@ def save(folder: Path, snapshot: Snapshot) -> None:
 
 def _is_full(error: BaseException | None) -> bool:
     """TensorStore, which writes the arrays, raises ValueError for everything."""
-    return getattr(error, "errno", None) == errno.ENOSPC or str(error).startswith("RESOURCE_EXHAUSTED")
+    number = getattr(error, "errno", None)
+    return number in (errno.ENOSPC, errno.EDQUOT) or str(error).startswith("RESOURCE_EXHAUSTED")
 
 
 def newest(folder: Path) -> Snapshot | None:
