@@ -1,12 +1,13 @@
-# Needs Python 3.11 or newer. uv goes into .tools, and the locked dependencies into .venv.
+# uv goes into .tools, under any Python. It then finds or downloads the Python of .python-version, and
+# puts the locked dependencies into .venv.
 PYTHON ?= python3
 UV := .tools/bin/uv
-RUN := $(UV) run --frozen --python $(PYTHON)
+RUN := $(UV) run --frozen
 
 .PHONY: install demo test lint
 
 install: $(UV)
-	$(UV) sync --frozen --python $(PYTHON)
+	$(UV) sync --frozen
 
 demo: $(UV)
 	$(RUN) python run.py train --config=lamal_demo --workdir=runs/demo
@@ -20,6 +21,7 @@ lint: $(UV)
 	$(RUN) mypy
 	$(RUN) lint-imports
 
+# From outside the checkout, where pyenv's python3 would insist on having .python-version's.
 $(UV):
-	$(PYTHON) -m venv .tools
+	cd / && $(PYTHON) -m venv "$(CURDIR)/.tools"
 	.tools/bin/pip install --quiet uv

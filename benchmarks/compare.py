@@ -18,7 +18,7 @@ from lifelong_jax.runtime import keep_freed_memory
 
 SIDES = ("ours", "peer", "tuned")
 
-Measured = dict[str, float]
+type Measured = dict[str, float]
 
 
 def main() -> None:

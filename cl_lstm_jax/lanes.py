@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     steps: int
     lanes: int
 
-    def take(self, start: int, count: int) -> "Layout":
+    def take(self, start: int, count: int) -> Layout:
         """`count` batches from `start` on, with empty ones past the end."""
         parts = (array_UB[start : start + count] for array_UB in self[:3])
         members_UB, lane_UB, first_UB = (

@@ -20,7 +20,7 @@ from lifelong_jax.learner import Evaluation, Lesson, Stage, State
 from lifelong_jax.step import Tree
 from lifelong_jax.task import Task
 
-Route = dict[str, Any]
+type Route = dict[str, Any]
 
 
 @dataclass

@@ -61,7 +61,7 @@ class Lexicon:
     intents: Sequence[str] = ()
     openers: Sequence[str] = ()  # The I- tags that opened a span in some training row.
 
-    def grown(self, rows: Sequence[Utterance]) -> "Lexicon":
+    def grown(self, rows: Sequence[Utterance]) -> Lexicon:
         """With these rows' words and labels, sorted so that their order spells no sentence."""
         tokens = {token for row in rows for token in row.tokens}
         steps = {step for row in rows for step in itertools.pairwise(("O", *(row.tags or ())))}

@@ -22,16 +22,16 @@ if TYPE_CHECKING:
 EXAMPLES_PER_DEVICE = 64  # In one dispatch of the Fisher estimate.
 
 
-def add_module(learner: "TaggerLearner", state: State, stage: Stage, sharing: str) -> State:
+def add_module(learner: TaggerLearner, state: State, stage: Stage, sharing: str) -> State:
     return model.add_module(state, stage, sharing)
 
 
-def keep_teacher(learner: "TaggerLearner", state: State, stage: Stage) -> State:
+def keep_teacher(learner: TaggerLearner, state: State, stage: Stage) -> State:
     """LwF: the next stage's loss distils this network."""
     return state.with_arrays(teacher=state.params["network"])
 
 
-def anchor_by_fisher(learner: "TaggerLearner", state: State, stage: Stage) -> State:
+def anchor_by_fisher(learner: TaggerLearner, state: State, stage: Stage) -> State:
     """EWC. Trained embeddings are frozen from here on, so only the network needs an anchor."""
     rows, tagger = learner.training_rows(stage), model.tagger_of(state)
     chosen = stage.rng("importance").permutation(len(rows))[: learner.config.importance_examples]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from cl_lstm_jax.lanes import Packed
 from cl_lstm_jax.recurrence import Link, Weights, recur
 
-Array = jax.Array
+type Array = jax.Array
 
 
 def links(module: int, sharing: str) -> dict[str, Link]:

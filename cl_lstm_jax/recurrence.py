@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = jax.Array
+type Array = jax.Array
 
 
 class Link(NamedTuple):

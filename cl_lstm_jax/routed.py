@@ -30,13 +30,13 @@ def expert(state: State, number: int) -> State:
     )
 
 
-def start_expert(learner: "TaggerLearner", state: State, stage: Stage) -> State:
+def start_expert(learner: TaggerLearner, state: State, stage: Stage) -> State:
     rows = learner.training_rows(stage)
     counts = state.arrays.get("router", {}) | {str(stage.index): router.count(rows)}
     return state.with_arrays(router=counts).with_facts(routes=[*state.facts.get("routes", []), stage.name])
 
 
-def freeze_expert(learner: "TaggerLearner", state: State, stage: Stage) -> State:
+def freeze_expert(learner: TaggerLearner, state: State, stage: Stage) -> State:
     """Puts the trained tagger away, and leaves an untrained one for the next task."""
     blank = model.untrained(learner.config)
     experts = state.arrays.get("experts", {}) | {str(stage.index): state.params}

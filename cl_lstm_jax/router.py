@@ -19,7 +19,7 @@ BUCKETS_PER_PAIR = 16
 UNSEEN_WORDS = 100_000  # They share the probability that smoothing leaves for new words.
 BOUNDARY = "<BOUNDARY>"  # Stands between utterances.
 
-Counts = Mapping[str, np.ndarray]
+type Counts = Mapping[str, np.ndarray]
 
 
 def _hashes(rows: Sequence[Utterance]) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from lifelong_jax.devices import SPLIT, WHOLE, Devices, fetch
 from lifelong_jax.learner import State
 from lifelong_jax.step import Tree
 
-Array = jax.Array
+type Array = jax.Array
 
 STEPS = 64  # Of a lane. Longer utterances get lanes of 128, 256, ... steps, so that few programs compile.
 CPU_LANES, ACCELERATOR_LANES = 32, 512

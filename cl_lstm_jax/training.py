@@ -22,7 +22,7 @@ from lifelong_jax.dropout import dropout
 from lifelong_jax.learner import Method, State
 from lifelong_jax.step import AXIS, Metrics, TrainState, Tree, agreed, descend
 
-Array = jax.Array
+type Array = jax.Array
 
 TEMPERATURE = 2.0  # Of LwF's distillation, as in Li and Hoiem.
 

@@ -47,7 +47,7 @@ class Corpus:
         return np.cumsum(self.lengths_N) - self.lengths_N
 
     @classmethod
-    def join(cls, parts: Sequence["Corpus"]) -> "Corpus":
+    def join(cls, parts: Sequence[Corpus]) -> Corpus:
         return cls(
             *(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True))
         )

@@ -14,7 +14,7 @@ from lamal_jax.training import scored_hidden
 from lifelong_jax.learner import Batch
 from lifelong_jax.step import Tree
 
-Objective = Callable[[Tree, Packed], jax.Array]
+type Objective = Callable[[Tree, Packed], jax.Array]
 _EXAMPLES_AT_ONCE = 8  # On each device.
 
 

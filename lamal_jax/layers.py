@@ -47,7 +47,7 @@ class Layer(nn.Module):
     dtype: Any = jnp.float32
     dropout: float = 0.0
 
-    def child(self, kind: type["Layer"], name: str) -> Any:
+    def child(self, kind: type[Layer], name: str) -> Any:
         return kind(self.architecture, self.dtype, self.dropout, name=name)
 
     def weights(self, name: str) -> Any:

@@ -31,13 +31,13 @@ def with_replay(state: State, groups: Iterable[tuple[int, list[Encoded]]]) -> St
     return state.with_facts(replay=list(groups))
 
 
-def _generate(learner: "LamalLearner", state: State, stage: Stage) -> State:
+def _generate(learner: LamalLearner, state: State, stage: Stage) -> State:
     if not (stage.index and learner.config.gamma):
         return state
     return with_replay(state, replay.pseudo_samples(learner.model(state), state, stage, learner.config))
 
 
-def _profile(learner: "LamalLearner", state: State, stage: Stage) -> State:
+def _profile(learner: LamalLearner, state: State, stage: Stage) -> State:
     contexts = [row.context or row.question for row in stage.tasks[0].train]
     profile = Profile.of(learner.corpus(state, stage), contexts)
     return state.with_arrays(
@@ -45,7 +45,7 @@ def _profile(learner: "LamalLearner", state: State, stage: Stage) -> State:
     )
 
 
-def _recall(learner: "LamalLearner", state: State, stage: Stage) -> State:
+def _recall(learner: LamalLearner, state: State, stage: Stage) -> State:
     """LAMAL_REAL: stored rows in place of pseudo samples, repeated if the memory has too few."""
     if not (stage.index and learner.config.gamma):
         return state
@@ -58,7 +58,7 @@ def _recall(learner: "LamalLearner", state: State, stage: Stage) -> State:
     return with_replay(state, groups)
 
 
-def _store(learner: "LamalLearner", state: State, stage: Stage) -> State:
+def _store(learner: LamalLearner, state: State, stage: Stage) -> State:
     rows = _some_rows(stage, learner.config.memory_size)
     kept = [[row.context, row.question, row.answers[:1]] for row in rows]
     return state.with_facts(memory=[*state.facts.get("memory", []), kept])
@@ -74,7 +74,7 @@ def _anchoring(
     def penalty(params: Tree, arrays: Tree, config: ConfigDict) -> jax.Array:
         return strength * consolidation.penalty(params, arrays, config)
 
-    def consolidate(learner: "LamalLearner", state: State, stage: Stage) -> State:
+    def consolidate(learner: LamalLearner, state: State, stage: Stage) -> State:
         model = learner.model(state)
         encoded, _ = model.form.encode(_some_rows(stage, learner.config.importance_examples))
         batches = importance.one_by_one(model.form.corpus(encoded, model.vocabulary.gen), model)
@@ -86,7 +86,8 @@ def _anchoring(
 
 def _some_rows(stage: Stage, count: int) -> list[Example]:
     (task,) = stage.tasks
-    return [task.train[index] for index in stage.rng("some rows").permutation(len(task.train))[:count]]
+    chosen = stage.rng("some rows").permutation(len(task.train))[:count]
+    return [task.train[index] for index in chosen.tolist()]
 
 
 METHODS: dict[str, Method] = {

@@ -27,7 +27,7 @@ class LanguageModel:
     budget: Budget
 
     @classmethod
-    def build(cls, facts: dict[str, Any], config: ConfigDict, devices: Devices) -> "LanguageModel":
+    def build(cls, facts: dict[str, Any], config: ConfigDict, devices: Devices) -> LanguageModel:
         architecture = pretrained.gpt2_architecture(facts["model_config"])
         network = GPT2(architecture, compute_dtype(config.precision, devices.platform))
         vocabulary = Vocabulary(facts["tokenizer"], facts["model_config"]["eos_token_id"])

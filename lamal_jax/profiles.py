@@ -18,14 +18,14 @@ class Profile(NamedTuple):
     contexts: np.ndarray  # A short hash of each training row's context, sorted.
 
     @classmethod
-    def of(cls, corpus: Corpus, contexts: Sequence[str]) -> "Profile":
-        counts = sum(np.bincount(buckets, minlength=_BUCKETS) for buckets in _buckets(corpus.tokens))
+    def of(cls, corpus: Corpus, contexts: Sequence[str]) -> Profile:
+        counts = np.add(*(np.bincount(buckets, minlength=_BUCKETS) for buckets in _buckets(corpus.tokens)))
         ngrams = np.log((1 - _UNSEEN_SHARE) * counts / np.sum(counts) + _UNSEEN_SHARE / _BUCKETS)
         hashes = np.sort(_shorten(_text_hashes(map(str.split, contexts)), len(contexts)))
         return cls(ngrams.astype(np.float32), hashes)
 
     @classmethod
-    def read(cls, arrays: Mapping[str, np.ndarray]) -> "Profile":
+    def read(cls, arrays: Mapping[str, np.ndarray]) -> Profile:
         return cls(*(arrays[name] for name in cls._fields))
 
     def has_context(self, hashes: np.ndarray) -> bool:
@@ -45,7 +45,8 @@ def foreignness(tokens: Sequence[int], own: Profile, others: Sequence[Profile]) 
     buckets = np.stack(_buckets(np.array(tokens)))
     most = 0.0
     for other in others:
-        evidence = np.cumsum(np.append(0, (other.ngrams[buckets] - own.ngrams[buckets]).sum(axis=0)))
+        gains = (other.ngrams[buckets] - own.ngrams[buckets]).sum(axis=0)
+        evidence = np.cumulative_sum(gains, dtype=np.float64, include_initial=True)
         most = max(most, float(np.max(evidence - np.minimum.accumulate(evidence))))
     return most
 

@@ -40,7 +40,7 @@ class Budget:
     dispatch_tokens: int  # A step on fewer may be over before the host has handed out the next.
 
     @classmethod
-    def of(cls, devices: Devices, architecture: Architecture, activation_gb: float) -> "Budget":
+    def of(cls, devices: Devices, architecture: Architecture, activation_gb: float) -> Budget:
         if devices.platform == "cpu":
             return cls(devices.count, architecture, 1e9 * (activation_gb or 1.5), 4, 4000, 384, 0)
         memory = devices.mesh.local_devices[0].memory_stats()["bytes_limit"]

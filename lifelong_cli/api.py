@@ -21,7 +21,7 @@ from lifelong_jax.saved import Saved, earlier_tasks, reopen_config
 
 __all__ = ["Model", "UserError", "learn", "load", "train"]
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)

@@ -75,7 +75,7 @@ def data(arguments: Namespace) -> None:
         (data.prepare if arguments.action == "prepare" else data.show)(arguments.task, arguments.data_dir)
 
 
-def _load(arguments: Namespace) -> "Model":
+def _load(arguments: Namespace) -> Model:
     from lifelong_cli import api
 
     return api.load(arguments.workdir, **arguments.overrides)
@@ -89,7 +89,7 @@ def _hosts(arguments: Namespace) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-def _print_scores(model: "Model") -> None:
+def _print_scores(model: Model) -> None:
     from lifelong_jax import devices, scores
 
     if devices.is_primary():

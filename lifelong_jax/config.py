@@ -101,6 +101,6 @@ def _convert(field: str, value: Any, kind: type) -> Any:
         if kind is bool:
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         return kind(str(value))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
         raise UserError(f"{field} must be {wanted}, not {value!r}.") from None

@@ -21,7 +21,7 @@ class Devices:
     mesh: Mesh
 
     @classmethod
-    def first(cls, count: int = 0) -> "Devices":
+    def first(cls, count: int = 0) -> Devices:
         """The first `count` devices of all hosts, or all of them if it is 0."""
         if count > jax.device_count():
             raise UserError(f"devices is {count}, but only {jax.device_count()} can be seen.")

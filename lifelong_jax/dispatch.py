@@ -23,7 +23,7 @@ class Dispatcher:
     def groups(self, batches: Iterable[Batch]) -> Iterator[Sequence[Batch]]:
         """In order: full groups of one shape, and the rest singly, so that a shape has two programs."""
         for _, alike in itertools.groupby(batches, lambda batch: jax.tree.map(np.shape, batch.arrays)):
-            while group := list(itertools.islice(alike, self._size)):
+            for group in itertools.batched(alike, self._size, strict=False):
                 yield from [group] if len(group) == self._size else ([batch] for batch in group)
 
     def run(self, state: TrainState, group: Sequence[Batch]) -> tuple[TrainState, Metrics]:

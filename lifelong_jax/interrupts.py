@@ -29,7 +29,7 @@ class Alarm:
         self._signal = 0
 
     @contextmanager
-    def listening(self) -> Iterator["Alarm"]:
+    def listening(self) -> Iterator[Alarm]:
         """Defers a first signal to the next `check`. A second one acts at once."""
         numbers = (
             (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

@@ -31,10 +31,10 @@ class State:
     def params(self) -> Tree:
         return self.arrays["params"]
 
-    def with_arrays(self, **arrays: Tree) -> "State":
+    def with_arrays(self, **arrays: Tree) -> State:
         return State(self.arrays | arrays, self.facts)
 
-    def with_facts(self, **facts: Any) -> "State":
+    def with_facts(self, **facts: Any) -> State:
         return State(self.arrays, self.facts | facts)
 
 

@@ -40,7 +40,7 @@ class RunFolder:
         try:
             content = json.loads(file.read_bytes())
             newer = content["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise UserError(
                 f"{self.path} is not a run: its {name} is damaged or another program's."
             ) from None

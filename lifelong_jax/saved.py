@@ -44,7 +44,7 @@ class Saved:
         folder.write("results.json", self.results)
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Saved":
+    def read(cls, folder: RunFolder) -> Saved:
         folder.read("config.json")
         snapshot = checkpoints.newest(folder.finished)
         if snapshot is None and checkpoints.numbers(folder.finished):

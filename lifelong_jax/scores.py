@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-Matrix = Sequence[Sequence[float | None]]  # [stage][task]; None where nothing was measured.
+type Matrix = Sequence[Sequence[float | None]]  # [stage][task]; None where nothing was measured.
 
 
 def summarise(matrix: Matrix) -> dict[str, float | None]:

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 AXIS = "data"
 
-Tree = Any
-Metrics = dict[str, jax.Array]
+type Tree = Any
+type Metrics = dict[str, jax.Array]
 
 
 class TrainState(NamedTuple):
@@ -22,7 +22,7 @@ class TrainState(NamedTuple):
 
 # (state, this device's part of a batch, constants) -> (state, metrics). The metrics are scalars, the
 # same on every device, and include "loss".
-Step = Callable[[TrainState, Tree, Tree], tuple[TrainState, Metrics]]
+type Step = Callable[[TrainState, Tree, Tree], tuple[TrainState, Metrics]]
 
 
 def agreed(tree: Tree) -> Tree:
@@ -31,7 +31,7 @@ def agreed(tree: Tree) -> Tree:
 
 
 def descend(
-    state: TrainState, grads: Tree, optimizer: "optax.GradientTransformation", rate: jax.Array
+    state: TrainState, grads: Tree, optimizer: optax.GradientTransformation, rate: jax.Array
 ) -> TrainState:
     """One update from this device's share of the gradient.
 

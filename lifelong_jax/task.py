@@ -4,15 +4,13 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 SPLITS = ("train", "valid", "test")
 
-Row = TypeVar("Row", bound=tuple[Any, ...])
-
 
 @dataclass(frozen=True)
-class Task(Generic[Row]):
+class Task[Row: tuple[Any, ...]]:
     """Rows are named tuples of JSON values. A split that was not asked for is empty."""
 
     name: str

@@ -22,7 +22,7 @@ from lifelong_jax.step import Metrics, TrainState, Tree
 _LINES_PER_EPOCH = 50
 _MOST_BATCHES_PER_LINE = 100
 
-Log = Callable[[str, float, int, dict[str, float]], None]  # (kind, epoch, update, values)
+type Log = Callable[[str, float, int, dict[str, float]], None]  # (kind, epoch, update, values)
 
 
 @dataclass

@@ -58,7 +58,7 @@ class MbpaLearner:
     def prepare(self, state: State, stage: Stage) -> State:
         """Stores every example, in the order in which the first epoch will meet them."""
         (task,) = stage.tasks
-        rows = [task.train[index] for index in stage.rng("order").permutation(len(task.train))]
+        rows = [task.train[index] for index in stage.rng("order").permutation(len(task.train)).tolist()]
         classes = list(dict.fromkeys([*state.facts["classes"], *sorted(row.answers[0] for row in rows)]))
         if len(classes) > MOST_CLASSES:
             raise UserError(

@@ -33,7 +33,7 @@ CLASSIFICATION_SIZES = {"train": 115_000, "test": 7_600}
 _USUAL_FIELDS = Fields()
 _log = logging.getLogger(__name__)
 
-Readers = dict[str, Callable[[], Sequence[Example]]]
+type Readers = dict[str, Callable[[], Sequence[Example]]]
 
 
 def load(source: str, config: ConfigDict, splits: Collection[str] = SPLITS) -> Task[Example]:

@@ -44,7 +44,7 @@ class Fields:
     answer_separator: str = ""
 
     @classmethod
-    def from_options(cls, options: Mapping[str, str]) -> "Fields":
+    def from_options(cls, options: Mapping[str, str]) -> Fields:
         named: dict[str, Any] = {
             part: (column_key(options[f"{part}_column"]),)
             for part in ("context", "question", "answer", "group")

@@ -22,7 +22,6 @@ from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files.catalogue import Dataset, sha256_of
 from lifelong_jax.files.text import Record, column_key, convert
 from lifelong_jax.paths import cache_dir
-from lifelong_jax.task import Row
 
 # Raise it when a parser's output changes, so that cached builds are made again.
 _VERSION = "1.0.0"
@@ -126,7 +125,7 @@ def prepare(built: tfds.core.DatasetBuilder) -> None:
         built.download_and_prepare(download_dir=downloads, download_config=config)
 
 
-def read_built(dataset: Dataset[Row], split: str) -> list[Row]:
+def read_built[Row: tuple[Any, ...]](dataset: Dataset[Row], split: str) -> list[Row]:
     """One split from the cache, which is filled from the public address the first time."""
     directory = cache_dir() / "datasets"
     try:
@@ -166,7 +165,7 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def tfds_readers(
+def tfds_readers[Row](
     source: str, options: Mapping[str, str], make: Callable[[Record], Row]
 ) -> dict[str, Callable[[], Sequence[Row]]]:
     """A reader for each split of `tfds:NAME`, which stays in that library's own folder (TFDS_DATA_DIR)."""
@@ -197,7 +196,7 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _read_tfds(built: tfds.core.DatasetBuilder, split: str, make: Callable[[Record], Row]) -> list[Row]:
+def _read_tfds[Row](built: tfds.core.DatasetBuilder, split: str, make: Callable[[Record], Row]) -> list[Row]:
     flat = (_flatten(record, built.info.features) for record in _records(built, split))
     return list(convert(Path(f"tfds:{built.name} {split}"), enumerate(flat, 1), make, "row"))
 

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 from lifelong_jax.errors import UserError
 from lifelong_jax.paths import DATA
-from lifelong_jax.task import Row
 
 _log = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ def sha256_of(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Dataset(Generic[Row]):
+class Dataset[Row: tuple[Any, ...]]:
     """A catalogue entry with the parser that takes one split's files, in the catalogue's order."""
 
     entry: Entry

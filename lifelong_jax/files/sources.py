@@ -33,7 +33,7 @@ class Source:
     options: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, text: str) -> "Source":
+    def parse(cls, text: str) -> Source:
         # A folder's own name may hold a question mark, so the longest place that exists wins.
         cuts = [len(text), *(mark.start() for mark in reversed(list(re.finditer(r"\?", text))))]
         cut = next((cut for cut in cuts if os.path.exists(text[:cut])), cuts[-1])  # noqa: PTH110

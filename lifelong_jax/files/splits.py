@@ -4,12 +4,12 @@ import logging
 import random
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Generic
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from lifelong_jax.errors import UserError
-from lifelong_jax.task import SPLITS, Row
+from lifelong_jax.task import SPLITS
 
 # Built-in tasks are sampled with this seed and not the run's, so all runs are scored on the same rows.
 FIXED_SEED = 0
@@ -41,11 +41,11 @@ def _take(units: Iterable[list[int]], size: int) -> set[int]:
     return taken or set(smallest)
 
 
-def _divide(rows: Sequence[Row], taken: set[int]) -> tuple[list[Row], list[Row]]:
+def _divide[Row](rows: Sequence[Row], taken: set[int]) -> tuple[list[Row], list[Row]]:
     return [rows[i] for i in sorted(taken)], [row for i, row in enumerate(rows) if i not in taken]
 
 
-def sample(rows: Sequence[Row], size: int, seed: str) -> tuple[Sequence[Row], Sequence[Row]]:
+def sample[Row](rows: Sequence[Row], size: int, seed: str) -> tuple[Sequence[Row], Sequence[Row]]:
     """At most `size` rows (0 is all) in whole groups, and the others, both in their first order."""
     if not 0 < size < len(rows):
         return rows, []
@@ -53,7 +53,7 @@ def sample(rows: Sequence[Row], size: int, seed: str) -> tuple[Sequence[Row], Se
     return _divide(rows, _take(_shuffled_units(keys, seed), size))
 
 
-class Splits(Generic[Row]):
+class Splits[Row: tuple[Any, ...]]:
     """A task's three splits, each read when it is first needed.
 
     `readers` has the splits that exist. The others are held out of train, where rows with the same

@@ -10,7 +10,6 @@ from pathlib import Path
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files.text import (
     MAX_LINE_CHARACTERS,
-    Made,
     Record,
     as_record,
     broken,
@@ -70,7 +69,7 @@ def _find_header(
     raise UserError(f"{path} has no header line with {needs}. Add one, or name the columns in the options.")
 
 
-def read_table(
+def read_table[Made](
     path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
 ) -> Iterator[Made]:
     """Streams the rows under the header, which is the line with a column from each set in `wanted`."""
@@ -98,11 +97,11 @@ def read_table(
     return convert(path, rows, from_cells)
 
 
-def read_jsonl(path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
+def read_jsonl[Made](path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
     return convert(path, filled_lines(path), lambda line: make(parse_record(line)))
 
 
-def read_json_list(path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
+def read_json_list[Made](path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
     return convert(path, enumerate(read_json(path), 1), lambda item: make(as_record(item)), "item")
 
 
@@ -124,7 +123,7 @@ def field_names(path: Path) -> set[str]:
     return {column_key(cell.strip('" ')) for cell in header}
 
 
-def read_records(
+def read_records[Made](
     path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
 ) -> Iterator[Made]:
     """The rows of a table, of a JSON list of objects, or of JSONL."""

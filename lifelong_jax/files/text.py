@@ -9,16 +9,14 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 from lifelong_jax.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
 JSONL_SUFFIXES = (".jsonl", ".ndjson")
 
-Raw = TypeVar("Raw")
-Made = TypeVar("Made")
-Record = Mapping[str, Any]
+type Record = Mapping[str, Any]
 
 # Numbers stay as they were typed, so that a label is the same text in JSON and in CSV.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -66,7 +64,7 @@ def broken(path: Path | None, number: int, cause: object, unit: str = "line") ->
     return UserError(f"{name_of(path)}, {unit} {number}: {str(cause).rstrip('.')}.")
 
 
-def convert(
+def convert[Raw, Made](
     path: Path | None, items: Iterable[tuple[int, Raw]], make: Callable[[Raw], Made], unit: str = "line"
 ) -> Iterator[Made]:
     """Applies `make` to numbered items, and adds the place to any UserError that it raises."""
@@ -114,7 +112,7 @@ def as_text(value: Any, field: str) -> str:
     return _NO_BREAK_SPACE.sub(" ", unicodedata.normalize("NFC", value)).strip()
 
 
-def read_inputs(path: Path | None, make: Callable[[str | Record], Made]) -> Iterator[Made]:
+def read_inputs[Made](path: Path | None, make: Callable[[str | Record], Made]) -> Iterator[Made]:
     """Exactly one result for each line, blank ones too, of a JSONL or plain text file.
 
     A suffix of .jsonl or .txt says which it is. Otherwise it is JSONL if it opens with a brace.

@@ -13,7 +13,7 @@ from lifelong_jax.report.tables import Table
 
 _SYSTEMS = {"lamal": "LAMAL", "cl_lstm": "CL-LSTM"}
 
-Part = Table | Picture
+type Part = Table | Picture
 
 
 @dataclass(frozen=True)

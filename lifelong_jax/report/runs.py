@@ -13,7 +13,7 @@ from lifelong_jax import scores
 from lifelong_jax.errors import UserError
 from lifelong_jax.run_folder import RunFolder
 
-Curve = dict[float, float]  # By position in the stream: stage i runs from i to i + 1.
+type Curve = dict[float, float]  # By position in the stream: stage i runs from i to i + 1.
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Run:
     results: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path) -> Run:
         folder = RunFolder(path)
         saved = folder.read("config.json")
         scored = (path / "results.json").exists()

@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from lifelong_jax.config import EXECUTION_FIELDS
 from lifelong_jax.report.runs import Curve, Run
 from lifelong_jax.report.tables import Spread, spread
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 # Not config fields, but runs that differ in them are not seeds of one setting.
 _DERIVED = ("learned_with", "unscored", "sources", "subset", "folder")
@@ -150,12 +147,12 @@ def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups: dict[Key, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
 
 
-def unique(items: Iterable[Key]) -> list[Key]:
+def unique[Key: Hashable](items: Iterable[Key]) -> list[Key]:
     return list(dict.fromkeys(items))

@@ -16,7 +16,7 @@ class Spread(NamedTuple):
     std: float | None  # The sample standard deviation; None for a single value.
 
 
-Cell = str | int | float | Spread | None
+type Cell = str | int | float | Spread | None
 
 
 def spread(values: Iterable[float | None]) -> Spread | None:
@@ -33,7 +33,7 @@ class Table:
     note: str = ""
     folded: bool = False  # The page shows only the title until it is clicked.
 
-    def without_empty_columns(self) -> "Table":
+    def without_empty_columns(self) -> Table:
         kept = [i for i in range(len(self.header)) if any(row[i] is not None for row in self.rows)]
         rows = [[row[i] for i in kept] for row in self.rows]
         return replace(self, header=[self.header[i] for i in kept], rows=rows)

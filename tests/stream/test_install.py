@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -22,7 +21,7 @@ def test_both_demos_run_outside_the_checkout(origin, tmp_path):
     if origin == "wheel":
         run(uv, "build", "--wheel", "--out-dir", tmp_path, ROOT)
         (source,) = tmp_path.glob("*.whl")
-    run(uv, "venv", "--python", sys.executable, "env")
+    run(uv, "venv", "--python", "3.14", "env")
     run(uv, "pip", "install", "--compile-bytecode", "--python", "env", source)
     assert not [
         *tmp_path.glob("env/lib/*/site-packages/configs"),
