@@ -10,13 +10,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cl_lstm_jax import batches, exemplars, export, metrics, model, routed, router, tagging
-from cl_lstm_jax.lexicon import trim
 from cl_lstm_jax.methods import METHODS
 from cl_lstm_jax.tasks import Input, Utterance
 from cl_lstm_jax.training import Training
+from cl_lstm_jax.values import value_of
 from lifelong_jax.devices import Devices
 from lifelong_jax.errors import UserError
-from lifelong_jax.learner import Evaluation, Lesson, Stage, State
+from lifelong_jax.estimates import Estimate, Evaluation
+from lifelong_jax.learner import Lesson, Stage, State
 from lifelong_jax.step import Tree
 from lifelong_jax.task import Task
 
@@ -63,7 +64,7 @@ class TaggerLearner:
             """The mean of the stage's own tasks' scores: earlier validation sets are gone."""
             splits = [self.rows(task, "valid") for task in stage.tasks if task.valid]
             scores = [_score(rows, self._tag(state.with_arrays(params=params), rows)) for rows in splits]
-            return float(np.mean([np.mean(list(each.values())) for each in scores]))
+            return float(np.mean([np.mean([one.score for one in each.values()]) for each in scores]))
 
         return Lesson(
             training.step,
@@ -85,18 +86,18 @@ class TaggerLearner:
     def evaluate(self, state: State, task: Task[Utterance], split: str) -> Evaluation:
         rows = self.rows(task, split)
         if not rows:
-            return Evaluation({})
+            return {}
         _, answers, routes = zip(*sorted(self._answers(state, rows)), strict=True)
         scores = _score(rows, answers)
         if task.name in state.facts.get("routes", ()):
-            scores["routing/accuracy"] = 100 * float(
-                np.mean([route["task"] == task.name for route in routes])
+            scores["routing/accuracy"] = Estimate.of(
+                [100.0 * (route["task"] == task.name) for route in routes]
             )
         if self.config.module_scores and not routed.is_routed(state):
             for module in range(state.facts["cell"]["modules"]):
                 alone = _score(rows, self._tag(state, rows, module))
                 scores |= {f"{metric}/module_{module}": value for metric, value in alone.items()}
-        return Evaluation(scores)
+        return scores
 
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """An input without words gets no slots, no intent and no task."""
@@ -135,13 +136,13 @@ class TaggerLearner:
                 yield members[place], answer, {"task": task, "confidence": confidences[members[place]]}
 
 
-def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> dict[str, float]:
-    return metrics.score(gold, [row.tags or () for row in answers], [row.intent for row in answers])
+def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> Evaluation:
+    return metrics.estimate(gold, [row.tags or () for row in answers], [row.intent for row in answers])
 
 
 def _describe(given: Input, answer: Utterance, route: Route) -> dict[str, Any]:
     tags, slots = list(answer.tags or ()), []
     for label, start, end in metrics.spans(tags):
         text = given.typed(start, end)
-        slots.append({"label": label, "text": text, "value": trim(text), "start": start, "end": end})
+        slots.append({"label": label, "text": text, "value": value_of(text), "start": start, "end": end})
     return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent, **route}

@@ -68,9 +68,9 @@ METHODS: dict[str, Method] = {
     "cl_lstm_minus": Method(prepare=functools.partial(add_module, sharing="none")),
     "cl_lstm_plus": Method(prepare=functools.partial(add_module, sharing="pairs")),
     "cl_lstm_ewc": Method(prepare=_cl_lstm, penalty=consolidation.penalty, consolidate=anchor_by_fisher),
-    "finetune": Method(),
+    "finetune": Method(baseline=True),
     "joint": Method(joint=True),
-    "lwf": Method(consolidate=keep_teacher),
-    "ewc": Method(penalty=consolidation.penalty, consolidate=anchor_by_fisher),
+    "lwf": Method(consolidate=keep_teacher, baseline=True),
+    "ewc": Method(penalty=consolidation.penalty, consolidate=anchor_by_fisher, baseline=True),
     "routed": Method(prepare=routed.start_expert, consolidate=routed.freeze_expert),
 }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cl_lstm_jax.tasks import Utterance
+from lifelong_jax.estimates import Estimate, Evaluation
 
 
 def spans(tags: Sequence[str]) -> list[tuple[str, int, int]]:
@@ -28,33 +29,33 @@ def spans(tags: Sequence[str]) -> list[tuple[str, int, int]]:
     return found
 
 
-def score(
+def estimate(
     gold: Sequence[Utterance], tags: Sequence[Sequence[str]], intents: Sequence[str | None]
-) -> dict[str, float]:
+) -> Evaluation:
     """Each metric counts the rows that have its labels, and is left out if none has.
 
     Semantic accuracy needs the intent and every tag to be right. Rows with intents whose tags are all O
     have no slot F1.
     """
-    matched = expected = predicted = 0
+    matched, slots, expected = [], [], 0  # For each row: 200 times its right slots, and gold plus given ones.
     intent_hits, semantic_hits = [], []
     for row, row_tags, intent in zip(gold, tags, intents, strict=True):
         if row.intent is not None:
-            intent_hits.append(intent == row.intent)
+            intent_hits.append(100.0 * (intent == row.intent))
         if row.tags is None:
             continue
         same = tuple(row_tags) == tuple(row.tags)
         wanted = spans(row.tags)
         given = wanted if same else spans(row_tags)
-        matched += len(wanted) if same else len(set(wanted).intersection(given))
+        matched.append(200.0 * (len(wanted) if same else len(set(wanted).intersection(given))))
+        slots.append(len(wanted) + len(given))
         expected += len(wanted)
-        predicted += len(given)
         if row.intent is not None:
-            semantic_hits.append(same and intent == row.intent)
-    scores = {}
+            semantic_hits.append(100.0 * (same and intent == row.intent))
+    found = {}
     if expected or (gold and not intent_hits):
-        scores["slot_f1"] = 200 * matched / max(expected + predicted, 1)
+        found["slot_f1"] = Estimate.of(matched, slots)
     for metric, hits in (("intent_accuracy", intent_hits), ("semantic_accuracy", semantic_hits)):
         if hits:
-            scores[metric] = 100 * sum(hits) / len(hits)
-    return scores
+            found[metric] = Estimate.of(hits)
+    return found

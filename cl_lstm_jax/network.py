@@ -110,7 +110,7 @@ class Tagger(nn.Module):
         final = forward_TRH[packed.last_B, packed.lane_B], backward_TRH[packed.first_B, packed.lane_B]
 
         def head(name: str, labels: int, *states: Array) -> Array:
-            dense = nn.Dense(labels, kernel_init=nn.initializers.zeros, name=name)
+            dense = nn.Dense(labels, kernel_init=nn.initializers.zeros, precision="highest", name=name)
             return dense(jnp.concatenate(states, axis=-1))
 
         return (

@@ -18,6 +18,9 @@ import numpy as np
 
 type Array = jax.Array
 
+# By default, an accelerator rounds float32 operands to TF32 or bfloat16.
+_product = functools.partial(jnp.matmul, precision="highest")
+
 
 class Link(NamedTuple):
     """A block of the recurrent matrix: it takes each source module's state to each target's gates."""
@@ -59,7 +62,11 @@ def _scan(links: Sequence[Link], weights: Weights, x_TRE: Array, carry_TR: Array
 
     def advance(state: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (h_RKH, c_RKH), (drive_RA, carry_R) = state, now
-        sum_RA = drive_RA + carry_R[:, None] * (h_RKH.reshape(R, -1) @ recurrent_SA) + weights.bias_KG.ravel()
+        sum_RA = (
+            drive_RA
+            + carry_R[:, None] * _product(h_RKH.reshape(R, -1), recurrent_SA)
+            + weights.bias_KG.ravel()
+        )
         gates_RK4H = (scale_A * jnp.tanh(scale_A * sum_RA) + (1 - scale_A)).reshape(R, K, 4, H)
         f, i, o, g = jnp.unstack(gates_RK4H, axis=2)
         c_RKH = f * c_RKH * carry_R[:, None, None] + i * g  # Eq. 6
@@ -67,7 +74,7 @@ def _scan(links: Sequence[Link], weights: Weights, x_TRE: Array, carry_TR: Array
         return (h_RKH, c_RKH), (h_RKH, c_RKH, gates_RK4H)
 
     zero_RKH = jnp.zeros((R, K, H))
-    drive_TRA = (x_TRE.reshape(T * R, -1) @ input_EA).reshape(T, R, -1)
+    drive_TRA = _product(x_TRE.reshape(T * R, -1), input_EA).reshape(T, R, -1)
     _, history = jax.lax.scan(advance, (zero_RKH, zero_RKH), (drive_TRA, carry_TR))
     return history[0], (input_EA, recurrent_SA, x_TRE, carry_TR, *history)
 
@@ -81,7 +88,7 @@ def _scan_back(links: Sequence[Link], saved: tuple, dh_TRKH: Array) -> tuple[Wei
 
     def retreat(later: tuple[Array, Array], now: tuple[Array, ...]) -> tuple[tuple, Array]:
         (dsum_RK4H, dc_RKH), (dh_RKH, slope_RK4H, through_RKH, forget_RKH, goes_on_R11) = later, now
-        dh_RKH += goes_on_R11 * (dsum_RK4H.reshape(R, -1) @ recurrent_AS).reshape(R, K, H)
+        dh_RKH += goes_on_R11 * _product(dsum_RK4H.reshape(R, -1), recurrent_AS).reshape(R, K, H)
         dc_RKH = dc_RKH * forget_RKH + dh_RKH * through_RKH
         # Emitting the later step's value saves XLA from computing each one twice.
         return (slope_RK4H * _by_gate(dc_RKH, dc_RKH, dh_RKH, dc_RKH), dc_RKH), dsum_RK4H
@@ -105,11 +112,11 @@ def _scan_back(links: Sequence[Link], saved: tuple, dh_TRKH: Array) -> tuple[Wei
     h_NKH = (h_TRKH * goes_on_TR11).reshape(T * R, K, H)
     x_EN = jnp.roll(x_TRE, -1, axis=0).reshape(T * R, -1).T
     grads = Weights(
-        tuple(x_EN @ dsum_NKG[:, k] for k in range(K)),
-        tuple(_total(h_NKH, link.sources).T @ _total(dsum_NKG, link.targets) for link in links),
+        tuple(_product(x_EN, dsum_NKG[:, k]) for k in range(K)),
+        tuple(_product(_total(h_NKH, link.sources).T, _total(dsum_NKG, link.targets)) for link in links),
         dsum_NKG.sum(0),
     )
-    dx_TRE = (dsum_NKG.reshape(T * R, -1) @ input_EA.T).reshape(x_TRE.shape)
+    dx_TRE = _product(dsum_NKG.reshape(T * R, -1), input_EA.T).reshape(x_TRE.shape)
     return grads, jnp.roll(dx_TRE, 1, axis=0), None
 
 

@@ -18,4 +18,5 @@ def get_config() -> ConfigDict:
     config.epochs = 4
     config.learning_rate = 0.01
     config.word_dropout = 0.0
+    config.allow_forgetting = False
     return config

@@ -23,6 +23,7 @@ VARIANTS = ("exp2", *INTENTS)
 
 def get_config(variant: str = "") -> ConfigDict:
     config = read_preset("cl_lstm")
+    config.allow_forgetting = True  # How much is forgotten is what it measures.
     if variant in INTENTS:
         config.tasks = tuple(f"{variant}?intent={intent}" for intent in INTENTS[variant].split())
     else:

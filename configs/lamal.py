@@ -5,13 +5,14 @@ python run.py train --config=lamal --config.tasks=FOLDER,FOLDER --workdir=runs/m
 
 from ml_collections import ConfigDict
 
-from lamal_jax.config import defaults
+from lamal_jax.config import OWN_DATA_UPDATES, defaults
 
 
 def get_config() -> ConfigDict:
     config = defaults()
     config.model = "distilbert/distilgpt2"
     config.epochs = 3
+    config.min_updates = OWN_DATA_UPDATES
     config.batch_size = 8
     config.learning_rate = 2e-4
     config.warmup_epochs = 0.1
@@ -26,4 +27,5 @@ def get_config() -> ConfigDict:
     config.top_k = 0
     config.lm_weight = 2.0
     config.gamma = 1.2
+    config.allow_forgetting = False
     return config

@@ -34,6 +34,7 @@ def get_config(variant: str = "lamal") -> ConfigDict:
     config = defaults()
     config.tasks = ORDERS[0]
     config.task_tokens = True
+    config.keep_samples = True
     config.update(VARIANTS[variant])
     return config
 

@@ -14,4 +14,5 @@ def get_config() -> ConfigDict:
     config.tasks = tuple(DEMO)
     config.epochs = 2
     config.gamma = 0.4
+    config.keep_samples = True
     return config

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.tasks = ("squad", "wikisql", "sst", "srl", "woz")
     config.eval_every_epoch = True
+    config.keep_samples = True
     config.memory_size = 12_000  # Above 0.2 of WikiSQL's 56,355 rows, so no stored row need repeat.
     return config
 

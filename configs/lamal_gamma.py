@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.tasks = ("wikisql", "sst", "srl", "woz")
     config.eval_every_epoch = True
+    config.keep_samples = True
     return config
 
 

@@ -22,6 +22,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.max_train_examples = 400
     config.max_test_examples = 256
     config.importance_examples = 64
+    config.allow_forgetting = True  # How much is forgotten is what it measures.
+    config.keep_samples = True
     if variant == "paper":
         config.update({field: defaults()[field] for field in (*DEPARTURES, "lm_weight", "gamma", "top_k")})
     return config

@@ -14,6 +14,7 @@ from lamal_jax.config import defaults, replay_cells
 def get_config() -> ConfigDict:
     config = defaults()
     config.tasks = ("sst", "srl", "woz")
+    config.keep_samples = True
     return config
 
 

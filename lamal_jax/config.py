@@ -1,13 +1,16 @@
 """LAMAL's settings. The defaults are the paper's; `configs/lamal.py` has the ones that we recommend."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from lifelong_jax.config import check_choice, check_range, shared_defaults
+from lifelong_jax.errors import retry_with
 
 # Our additions to the paper's method, each at the value that turns it off.
 DEPARTURES = {
+    "min_updates": 0,
     "one_pass": False,
     "new_token_rate": 1.0,
     "question_first": False,
@@ -15,6 +18,7 @@ DEPARTURES = {
     "reject_chaos": False,
     "greedy_answers": False,
 }
+OWN_DATA_UPDATES = 48  # About the fewest after which distilgpt2 writes whole examples of a task.
 
 
 def defaults() -> ConfigDict:
@@ -37,6 +41,7 @@ def defaults() -> ConfigDict:
     config.gamma = 0.2
     config.top_k = 20
     config.task_tokens = False
+    config.keep_samples = False  # Writes pseudo samples to replay/, as long as every task is a public one.
     config.update(DEPARTURES)
 
     config.memory_size = 2000  # real_replay: rows kept of each task.
@@ -52,13 +57,33 @@ def defaults() -> ConfigDict:
 
 def check(config: ConfigDict) -> None:
     check_range(config, 0, "batch_size", "warmup_epochs", "weight_decay", "activation_gb", "penalty_strength")
-    check_range(config, 0, "lm_weight", "gamma", "top_k", "new_token_rate")
+    check_range(config, 0, "lm_weight", "gamma", "top_k", "new_token_rate", "min_updates")
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
     check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
     check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))
+
+
+def later_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A run from before these fields was made for a user's own data if it has `checked_replay`."""
+    own = stored["checked_replay"]
+    return {"allow_forgetting": not own, "min_updates": OWN_DATA_UPDATES if own else 0, "keep_samples": True}
+
+
+def memory_advice(config: ConfigDict) -> str:
+    if config.method == "mbpa":
+        return f"Free some, and the same command resumes. Or: {retry_with('a lower batch_size')}"
+    return (
+        "Free some, or run the same command with a lower --config.activation_gb, such as "
+        f"{(config.activation_gb or 1) / 4:g}."
+    )
+
+
+def repeats(config: ConfigDict, rows: int) -> int:
+    """How often an epoch shows each row of a task, so that the task gets about `min_updates` updates."""
+    return max(1, round(config.min_updates * (config.batch_size or 4) / (config.epochs * rows)))
 
 
 def replay_cells(*gammas: float) -> list[dict[str, Any]]:

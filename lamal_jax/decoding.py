@@ -4,6 +4,7 @@ Axes: as in `slots`.
 """
 
 import functools
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Decoder:
     outputs: int
     eos: int
     devices: Devices
+    cache_bytes: float = math.inf  # For the KV cache on a device, though it always gets a few slots.
 
     def generate(
         self, params: Tree, requests: Sequence[Request], top_k: int, title: str | None = None
@@ -74,6 +76,8 @@ class _Pool:
             slots = max(8, 2**29 // (capacity * size.layers * size.width))
             slots = min(slots, 256)
             self._read_shape = (max(4096 // capacity, 1), capacity)
+        slot_bytes = 2 * size.layers * capacity * size.width * jnp.dtype(decoder.model.dtype).itemsize
+        slots = int(min(slots, max(FEW_SLOTS, decoder.cache_bytes / slot_bytes)))
         self._devices = devices
         self._read, self._take = _cache_programs(decoder.model, devices)
         self._run = _decode_program(decoder, top_k)

@@ -79,6 +79,8 @@ def write(model: LanguageModel, state: State, folder: Path) -> None:
             "eos_token": tokenizer.id_to_token(eos),
             "model_max_length": form.max_length,
             "clean_up_tokenization_spaces": False,
+            # Else transformers 4 also gives `token_type_ids`, whose embeddings GPT-2 adds to its input.
+            "model_input_names": ["input_ids", "attention_mask"],
         },
     }
     for name, content in files.items():

@@ -12,6 +12,17 @@ import jax.numpy as jnp
 from lamal_jax.products import contract, kernel_gradient
 
 
+def output_table(table_VD: jax.Array, outputs: int, dtype: Any) -> jax.Array:
+    """The token table in `dtype`, for logits that only a softmax or an argmax reads.
+
+    GPT-2's rows share a large mean, whose rounding would swamp their differences. Without it, all of a
+    position's logits move alike.
+    """
+    if dtype == table_VD.dtype:
+        return table_VD
+    return (table_VD - table_VD[:outputs].mean(axis=0)).astype(dtype)
+
+
 def logits(hidden_SD: jax.Array, table_VD: jax.Array, outputs: int) -> jax.Array:
     """Only the first `outputs` tokens are ever predicted; GEN, task tokens and spare rows are masked."""
     logits_SV = contract("sd,vd->sv", hidden_SD, table_VD)
@@ -33,7 +44,7 @@ def cross_entropy(
 def _forward(
     hidden_CSD: jax.Array, table_VD: jax.Array, targets_CS: jax.Array, weights_CS: jax.Array, outputs: int
 ) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
-    cast_VD = table_VD.astype(hidden_CSD.dtype)
+    cast_VD = output_table(table_VD, outputs, hidden_CSD.dtype)
 
     def add_chunk(chunk: Any, carry: tuple[jax.Array, jax.Array, jax.Array]) -> Any:
         losses_CS, dhidden_CSD, dtable_VD = carry

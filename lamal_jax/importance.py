@@ -36,10 +36,10 @@ def output_norm(model: LanguageModel) -> Objective:
 
     def objective(params: Tree, example: Packed) -> jax.Array:
         (hidden_SD,) = scored_hidden(model.network, params, example, None)
-        logits_SV = head.logits(hidden_SD, params["tokens"].astype(hidden_SD.dtype), model.vocabulary.outputs)
+        logits_SV = head.logits(hidden_SD.astype(jnp.float32), params["tokens"], model.vocabulary.outputs)
         (weights_S,) = example.qa_weights_CS
         squares_S = jnp.mean(jnp.square(logits_SV[:, : model.vocabulary.outputs]), axis=1)
-        return weights_S @ squares_S / jnp.maximum(weights_S.sum(), 1)
+        return jnp.sum(weights_S * squares_S) / jnp.maximum(weights_S.sum(), 1)
 
     return objective
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from lamal_jax.products import product
+from lamal_jax.products import precision_of, product
 from lifelong_jax.dropout import dropout
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -80,10 +80,11 @@ class Attention(Layer):
         if cache is not None and positions_RL is not None:
             at = (jnp.arange(rows), slice(None), positions_RL[:, 0])
             seen = jax.tree.map(lambda old, one: old.at[at].set(one[:, :, 0]), cache, seen)
-        scores_RHLM = jnp.einsum("rhlk,rhmk->rhlm", queries_RHLK * (width // heads) ** -0.5, seen.keys_RHMK)
+        einsum = functools.partial(jnp.einsum, precision=precision_of(queries_RHLK))
+        scores_RHLM = einsum("rhlk,rhmk->rhlm", queries_RHLK * (width // heads) ** -0.5, seen.keys_RHMK)
         scores_RHLM = jnp.where(mask_RLM[:, None], scores_RHLM.astype(jnp.float32), -1e30)
         weights_RHLM = self.drop(nn.softmax(scores_RHLM).astype(self.dtype))
-        mixed_RLHK = jnp.einsum("rhlm,rhmk->rlhk", weights_RHLM, seen.values_RHMK)
+        mixed_RLHK = einsum("rhlm,rhmk->rlhk", weights_RHLM, seen.values_RHMK)
         return self.drop(self.dense(mixed_RLHK.reshape(x_RLD.shape), "out")), seen
 
 

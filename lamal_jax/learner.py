@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from lamal_jax import replay, training
-from lamal_jax.evaluation import evaluate_answers
+from lamal_jax import training
+from lamal_jax.config import repeats
+from lamal_jax.evaluation import estimate
 from lamal_jax.formats import Corpus, Encoded
+from lamal_jax.generator import Generator, Share
 from lamal_jax.layers import compute_dtype
 from lamal_jax.methods import METHODS
 from lamal_jax.model import LanguageModel, initial_state, longest_answer
@@ -18,7 +20,8 @@ from lamal_jax.packing import Packer
 from lamal_jax.tasks import Example
 from lifelong_jax.devices import Devices
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.learner import Batch, Evaluation, LazyBatches, Lesson, Stage, State
+from lifelong_jax.estimates import Evaluation
+from lifelong_jax.learner import Batch, LazyBatches, Lesson, Stage, State
 from lifelong_jax.step import Step
 from lifelong_jax.task import Task
 
@@ -74,7 +77,8 @@ class LamalLearner:
             model.form.corpus([Encoded(*sample) for sample in samples], opening)
             for opening, samples in state.facts.get("replay", [])
         ]
-        corpus = Corpus.join([*self._corpora(state, stage), *replayed])
+        own = [part for part in self._corpora(state, stage) for _ in range(repeats(config, len(part)))]
+        corpus = Corpus.join([*own, *replayed])
         batch_size = config.batch_size or max(4, len(corpus) // 1500)
         lm = getattr(method, "lm_loss", False) and config.lm_weight > 0
         shuffle = functools.partial(stage.rng, "batches")
@@ -105,7 +109,7 @@ class LamalLearner:
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        return evaluate_answers(task, rows, self._answers(state, rows, task.name))
+        return {"score": estimate(task.metric, self._answers(state, rows, task.name), rows)}
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
         return [{"answer": answer} for answer in self._answers(state, inputs, None)]
@@ -131,8 +135,8 @@ class LamalLearner:
         tasks = (
             [n for n, name in enumerate(names) if task in (None, name)] if self.config.task_tokens else [None]
         )
-        shares = [replay.Share(number, count) for number in tasks]
-        generator = replay.Generator(self.model(state), state, self.config, np.random.default_rng(abs(seed)))
+        shares = [Share(number, count) for number in tasks]
+        generator = Generator(self.model(state), state, self.config, np.random.default_rng(abs(seed)))
         generator.fill(shares, self.config.checked_replay)
         return [generator.readable(share, sample) for share in shares for sample in share.kept]
 

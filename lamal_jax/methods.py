@@ -1,6 +1,6 @@
 """LAMAL and its baselines. MbPA++ has its own model, in `mbpa/`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from lamal_jax.model import LanguageModel
 from lamal_jax.profiles import Profile
 from lamal_jax.tasks import Example
 from lifelong_jax import consolidation
+from lifelong_jax.estimates import Evaluation
 from lifelong_jax.learner import Method, Stage, State
 from lifelong_jax.step import Tree
 
@@ -38,18 +39,23 @@ def _generate(learner: LamalLearner, state: State, stage: Stage) -> State:
 
 
 def _profile(learner: LamalLearner, state: State, stage: Stage) -> State:
-    contexts = [row.context or row.question for row in stage.tasks[0].train]
-    profile = Profile.of(learner.corpus(state, stage), contexts)
+    profile = Profile.of(learner.corpus(state, stage))
     return state.with_arrays(
         profiles={**state.arrays.get("profiles", {}), str(stage.index): profile._asdict()}
     )
+
+
+def _agreement(
+    learner: LamalLearner, before: State, after: State, stage: Stage, metrics: Mapping[str, str]
+) -> dict[str, Evaluation]:
+    return replay.agreement(learner.model(before), before, after, stage, learner.config, metrics)
 
 
 def _recall(learner: LamalLearner, state: State, stage: Stage) -> State:
     """LAMAL_REAL: stored rows in place of pseudo samples, repeated if the memory has too few."""
     if not (stage.index and learner.config.gamma):
         return state
-    count = replay.split_evenly(learner.config.gamma * len(stage.tasks[0].train), stage.index)
+    count = replay.share_size(learner.config, learner.config.gamma, stage, stage.index)
     groups = []
     for task, rows in enumerate(state.facts["memory"]):
         order = stage.rng("recall", task).permutation(len(rows))
@@ -81,7 +87,7 @@ def _anchoring(
         measured = consolidation.importance(objective(model), measure, state.params, batches, learner.devices)
         return consolidation.anchor(state, measured)
 
-    return LamalMethod(penalty=penalty, consolidate=consolidate)
+    return LamalMethod(penalty=penalty, consolidate=consolidate, baseline=True)
 
 
 def _some_rows(stage: Stage, count: int) -> list[Example]:
@@ -91,11 +97,11 @@ def _some_rows(stage: Stage, count: int) -> list[Example]:
 
 
 METHODS: dict[str, Method] = {
-    "lamal": LamalMethod(prepare=_generate, consolidate=_profile, lm_loss=True),
-    "real_replay": LamalMethod(prepare=_recall, consolidate=_store, lm_loss=True),
-    "finetune": LamalMethod(),
+    "lamal": LamalMethod(prepare=_generate, consolidate=_profile, agreement=_agreement, lm_loss=True),
+    "real_replay": LamalMethod(prepare=_recall, consolidate=_store, lm_loss=True, baseline=True),
+    "finetune": LamalMethod(baseline=True),
     "multitask": LamalMethod(joint=True),
     "ewc": _anchoring(importance.log_likelihood, jnp.square, strength=1e4),
     "mas": _anchoring(importance.output_norm, jnp.abs, strength=0.3),
-    "mbpa": Method(),
+    "mbpa": Method(baseline=True),
 }

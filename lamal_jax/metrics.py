@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from lamal_jax.tasks import METRICS, Example
+from lamal_jax.tasks.answers import state_changes
 from lamal_jax.tasks.sql import decode_query, parse_query
 from lamal_jax.tasks.words import words
 from lifelong_jax.errors import unknown
@@ -51,21 +52,20 @@ def _same_query(prediction: str, example: Example) -> float:
     return parse_query(prediction, columns) == gold
 
 
-def _changes(answer: str) -> dict[str, str]:
-    """The slots that `slot: value, slot: value; requests` sets."""
-    if answer.count(";") != 1:
-        return {}
-    pairs = (piece.split(":") for piece in answer.partition(";")[0].split(","))
-    return {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
-
-
 def _same_states(pairs: Sequence[tuple[str, Example]]) -> list[bool]:
-    """Joint goal accuracy: a wrong slot stays wrong until a later turn of the dialogue overwrites it."""
+    """Joint goal accuracy: a wrong slot stays wrong until a later turn of the dialogue overwrites it.
+
+    An answer that is no state changes nothing, so it is wrong wherever it would pass for an empty one.
+    """
     states: dict[str | int, tuple[dict[str, str], dict[str, str]]] = defaultdict(lambda: ({}, {}))
     right = []
     for position, (prediction, example) in enumerate(pairs):
         predicted, gold = states[example.group or position]
-        predicted.update(_changes(prediction))
-        gold.update(_changes(example.answers[0]))
-        right.append(predicted == gold)
+        changes, gold_changes = state_changes(prediction), state_changes(example.answers[0])
+        predicted.update(changes or {})
+        gold.update(gold_changes or {})
+        if gold_changes is None:
+            right.append(prediction in example.answers)
+        else:
+            right.append(predicted == gold and (changes is not None or bool(gold)))
     return right

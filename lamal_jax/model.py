@@ -1,5 +1,6 @@
 """GPT-2 with its vocabulary, format and decoder, as a state's facts describe them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from lamal_jax.layers import compute_dtype
 from lamal_jax.shapes import Budget
 from lamal_jax.vocabulary import Vocabulary
 from lifelong_jax.devices import Devices, fetch
+from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Stage, State
 
 
@@ -36,17 +38,18 @@ class LanguageModel:
             network,
             vocabulary,
             Format(vocabulary, length, config.question_first, config.one_pass),
-            Decoder(network, vocabulary.outputs, vocabulary.eos, devices),
+            Decoder(
+                network, vocabulary.outputs, vocabulary.eos, devices, 1e9 * config.activation_gb or math.inf
+            ),
             Budget.of(devices, architecture, config.activation_gb),
         )
 
     def answer(self, state: State, encoded: Sequence[Encoded], title: str | None = None) -> list[list[int]]:
-        """Greedy answers, without EOS."""
+        """Greedy answers. Each ends with EOS unless it ran out of room."""
         prompts = [self.form.asking(prompt) for prompt, _ in encoded]
         most = longest_answer(state)
         requests = [Request(prompt, min(most, self.form.max_length - len(prompt))) for prompt in prompts]
-        outputs = self.decoder.generate(state.params, requests, top_k=1, title=title)
-        return [tokens[:-1] if tokens[-1] == self.vocabulary.eos else tokens for tokens in outputs]
+        return self.decoder.generate(state.params, requests, top_k=1, title=title)
 
     def with_room_for(self, state: State, stage: Stage) -> State:
         """Grows the token table to hold a token for every task up to the stage's."""
@@ -69,6 +72,14 @@ def longest_answer(state: State) -> int:
 def initial_state(model: str) -> State:
     config, tokenizer, weights = pretrained.read(model, "gpt2", prefix="transformer.")
     params = pretrained.gpt2_params(weights, pretrained.gpt2_architecture(config).layers)
-    params["tokens"] = params["tokens"][: Vocabulary(tokenizer, config["eos_token_id"]).ans]
+    eos: Any = config.get("eos_token_id")
+    eos = config["eos_token_id"] = eos[0] if isinstance(eos, list) and eos else eos
+    size = Vocabulary(tokenizer, eos).ans
+    if not isinstance(eos, int) or not 0 <= eos < size:
+        raise UserError(
+            f"The model {model} has {eos} as its end token, and its tokenizer has {size:,} tokens. Set "
+            "eos_token_id in its config.json to the id of the token that ends a text."
+        )
+    params["tokens"] = params["tokens"][:size]
     config.pop("_name_or_path", None)
     return State({"params": params}, {"model_config": config, "tokenizer": tokenizer, "tasks": []})

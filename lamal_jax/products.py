@@ -6,9 +6,14 @@ import jax
 import jax.numpy as jnp
 
 
+def precision_of(operand: jax.Array) -> jax.lax.Precision:
+    """By default, an accelerator rounds float32 operands to TF32 or bfloat16."""
+    return jax.lax.Precision.HIGHEST if operand.dtype == jnp.float32 else jax.lax.Precision.DEFAULT
+
+
 def contract(spec: str, left: jax.Array, right: jax.Array) -> jax.Array:
     """An einsum into float32. On a CPU, bfloat16 operands are fast only with such a result."""
-    return jnp.einsum(spec, left, right, preferred_element_type=jnp.float32)
+    return jnp.einsum(spec, left, right, precision=precision_of(left), preferred_element_type=jnp.float32)
 
 
 def kernel_gradient(x_SI: jax.Array, dy_SO: jax.Array) -> jax.Array:

@@ -3,141 +3,32 @@
 import itertools
 import logging
 import math
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from lamal_jax.decoding import Request
+from lamal_jax.config import repeats
+from lamal_jax.evaluation import estimate
 from lamal_jax.formats import Encoded
+from lamal_jax.generator import Generator, Share
 from lamal_jax.model import LanguageModel
-from lamal_jax.profiles import Profile, foreignness, may_recite
+from lamal_jax.tasks import Example
 from lifelong_jax.errors import UserError
+from lifelong_jax.estimates import Evaluation
+from lifelong_jax.forgetting import AGREEMENT
 from lifelong_jax.learner import Stage, State
 
-DRAWS_PER_SAMPLE = 4  # The budget of checked replay,
-LEAST_DRAWS = 64  # and the least that any task gets before its replay counts as failed.
 LEAST_RATIO = 0.2  # Checked replay repeats a lower γ's samples until they weigh as much as the paper's.
-CHAOS_NATS = 30.0  # About 1% of real validation rows look this foreign to their own task.
+PROBES = 64  # Samples of a task on which two models are compared,
+LEAST_SOUND_PROBES = 8  # and the fewest sound draws that show that the model can write the task at all.
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Share:
-    """The samples asked of one earlier task, or of all of them under the shared GEN token."""
-
-    task: int | None
-    asked: int
-    drawn: int = 0
-    kept: list[Encoded] = field(default_factory=list)
-    rejected: Counter[str] = field(default_factory=Counter)
-    prompts: set[tuple[int, ...]] = field(default_factory=set)
-
-
-def split_evenly(total: float, parts: int) -> int:
-    """γ|T| / (i - 1), rounded up so that no task goes without."""
-    return math.ceil(round(total / parts, 6))
-
-
-class Generator:
-    def __init__(
-        self, model: LanguageModel, state: State, config: ConfigDict, rng: np.random.Generator
-    ) -> None:
-        self._model, self._state, self._config, self._rng = model, state, config, rng
-        profiles = state.arrays["profiles"]
-        self._profiles = [Profile.read(profiles[str(task)]) for task in range(len(profiles))]
-
-    def fill(self, shares: Sequence[Share], checked: bool) -> None:
-        """The paper draws once and keeps what is valid. Checked replay draws until each share is full."""
-        while wanted := [share for share in shares for _ in range(self._next_draws(share, checked))]:
-            for share, tokens in zip(wanted, self._draw(wanted), strict=True):
-                sample = self._screen(share, tokens, checked)
-                if sample and len(share.kept) == share.asked:
-                    share.rejected["surplus"] += 1
-                elif sample:
-                    share.kept.append(sample)
-        if self._config.greedy_answers:
-            answers = iter(self._model.answer(self._state, [one for share in shares for one in share.kept]))
-            for share in shares:
-                share.kept = [sample._replace(answer=next(answers)) for sample in share.kept]
-
-    def _next_draws(self, share: Share, checked: bool) -> int:
-        if not share.drawn:
-            return share.asked
-        missing = share.asked - len(share.kept)
-        if not checked:
-            return 0 if share.kept else max(LEAST_DRAWS - share.drawn, 0)
-        # Two deviations to spare, since another round costs more than a few draws.
-        expected = math.ceil((missing + 2 * math.sqrt(missing)) * share.drawn / max(len(share.kept), 1))
-        return min(expected, max(DRAWS_PER_SAMPLE * share.asked, LEAST_DRAWS) - share.drawn)
-
-    def _draw(self, shares: Sequence[Share]) -> list[list[int]]:
-        tasks, requests = self._state.facts["tasks"], []
-        for share, seed in zip(shares, self._rng.integers(2**31, size=len(shares)), strict=True):
-            # No sample may be longer than the task's longest training row.
-            longest = max(task["longest"] for task in (tasks if share.task is None else [tasks[share.task]]))
-            most = min(longest, self._model.form.max_length - 1)
-            requests.append(Request([self.opening(share)], most, int(seed)))
-            share.drawn += 1
-        return self._model.decoder.generate(self._state.params, requests, self._config.top_k, "sampling")
-
-    def opening(self, share: Share) -> int:
-        vocabulary = self._model.vocabulary
-        return vocabulary.gen if share.task is None else vocabulary.task_token(share.task)
-
-    def _screen(self, share: Share, tokens: list[int], checked: bool) -> Encoded | None:
-        ans, eos = self._model.vocabulary.ans, self._model.vocabulary.eos
-        if tokens.count(ans) != 1:
-            share.rejected["not one ANS"] += 1
-            return None
-        split, finished = tokens.index(ans), tokens[-1] == eos
-        sample = Encoded(tokens[:split], tokens[split + 1 : len(tokens) - finished])
-        if not checked:
-            return sample
-        if not finished:
-            fault = "unfinished"
-        elif not (sample.prompt and sample.answer):
-            fault = "empty"
-        elif tuple(sample.prompt) in share.prompts:
-            fault = "duplicate"
-        elif self._config.reject_chaos and self._is_chaos(share, tokens):
-            fault = "another task's"
-        else:
-            share.prompts.add(tuple(sample.prompt))
-            return sample
-        share.rejected[fault] += 1
-        return None
-
-    def _is_chaos(self, share: Share, tokens: list[int]) -> bool:
-        if share.task is None:
-            return False
-        return foreignness(tokens, self._profiles[share.task], self._profiles) > CHAOS_NATS
-
-    def name(self, share: Share) -> str | None:
-        return None if share.task is None else self._state.facts["tasks"][share.task]["name"]
-
-    def readable(self, share: Share, sample: Encoded) -> dict[str, Any]:
-        decode = self._model.vocabulary.decode
-        return {"task": self.name(share), "prompt": decode(sample.prompt), "answer": decode(sample.answer)}
-
-    def publish(self, shares: Sequence[Share], stage: Stage) -> None:
-        """A model can recite a training row. Such a sample is replayed, but its text is not written down."""
-        rows, counts = [], []
-        for share in shares:
-            for sample in share.kept:
-                row = self.readable(share, sample)
-                recited = may_recite(row["prompt"], self._profiles)
-                rows.append({"task": row["task"], "withheld": True} if recited else row)
-            numbers = {"asked": share.asked, "drawn": share.drawn, "kept": len(share.kept)}
-            counts.append({"task": self.name(share), **numbers, "rejected": dict(+share.rejected)})
-            summary = ", ".join(f"{number} {name}" for name, number in numbers.items())
-            logger.info("Pseudo samples of %s: %s.", self.name(share) or "earlier tasks", summary)
-        stage.publish(f"replay/{stage.file_name}", rows)
-        stage.publish(f"replay/counts/{stage.file_name}", counts)
+def share_size(config: ConfigDict, ratio: float, stage: Stage, shares: int) -> int:
+    """γ|T| / (i - 1), rounded up so that no task goes without. |T| counts a repeated row each time."""
+    rows = len(stage.tasks[0].train)
+    return math.ceil(round(ratio * rows * repeats(config, rows) / shares, 6))
 
 
 def pseudo_samples(
@@ -145,20 +36,75 @@ def pseudo_samples(
 ) -> list[tuple[int, list[Encoded]]]:
     """γ samples for each of the new task's rows, as (opening token, samples) for each earlier task."""
     tasks = list(range(stage.index)) if config.task_tokens else [None]
-    asked = split_evenly(config.gamma * len(stage.tasks[0].train), len(tasks))
-    shown = split_evenly(max(config.gamma, LEAST_RATIO) * len(stage.tasks[0].train), len(tasks))
-    shares = [Share(task, asked) for task in tasks]
+    shares = [Share(task, share_size(config, config.gamma, stage, len(tasks))) for task in tasks]
     earlier = state.with_facts(tasks=state.facts["tasks"][: stage.index])
     generator = Generator(model, earlier, config, stage.rng("replay"))
     generator.fill(shares, config.checked_replay)
-    generator.publish(shares, stage)
+    _publish(generator, shares, stage, config.keep_samples and stage.public)
     for share in shares:
         if not share.kept:
-            raise UserError(
+            problem = (
                 f"None of {share.drawn} pseudo samples of {generator.name(share) or 'the earlier tasks'} was "
-                f"valid ({dict(+share.rejected)}), so it would be forgotten. "
-                "Train with more epochs or a higher lm_weight."
+                f"valid ({dict(+share.rejected)}), so it would be forgotten."
             )
-        if config.checked_replay:  # A task with too few distinct samples still gets its weight.
+            if not config.allow_forgetting:
+                raise UserError(
+                    f"{problem} The model never learned to write that task: train it in a new --workdir, "
+                    "with more epochs. To go on without it, add --config.allow_forgetting."
+                )
+            logger.warning(problem)
+        elif config.checked_replay:  # A task with too few distinct samples still gets its weight.
+            shown = share_size(config, max(config.gamma, LEAST_RATIO), stage, len(tasks))
             share.kept = list(itertools.islice(itertools.cycle(share.kept), shown))
-    return [(generator.opening(share), share.kept) for share in shares]
+    return [(generator.opening(share), share.kept) for share in shares if share.kept]
+
+
+def _publish(generator: Generator, shares: Sequence[Share], stage: Stage, with_text: bool) -> None:
+    """A model recites names and whole rows, so by default only the counts are written."""
+    counts = []
+    for share in shares:
+        numbers = {"asked": share.asked, "drawn": share.drawn, "kept": len(share.kept)}
+        counts.append({"task": generator.name(share), **numbers, "rejected": dict(+share.rejected)})
+        summary = ", ".join(f"{number} {name}" for name, number in numbers.items())
+        logger.info("Pseudo samples of %s: %s.", generator.name(share) or "earlier tasks", summary)
+    stage.publish(f"replay/counts/{stage.file_name}", counts)
+    if with_text:
+        rows = [generator.readable(share, sample) for share in shares for sample in share.kept]
+        stage.publish(f"replay/{stage.file_name}", rows)
+
+
+def agreement(
+    model: LanguageModel,
+    before: State,
+    after: State,
+    stage: Stage,
+    config: ConfigDict,
+    metrics: Mapping[str, str],
+) -> dict[str, Evaluation]:
+    """The new model's score on each task in `metrics`, if the earlier model's samples and answers were true.
+
+    The samples are drawn afresh: on those that it was trained on, the new model would agree whatever it lost.
+    """
+    names = [task["name"] for task in before.facts["tasks"]]
+    generator = Generator(model, before, config, stage.rng("agreement"))
+    if config.task_tokens:
+        shares = [Share(names.index(name), PROBES) for name in metrics]
+    else:
+        shares = [Share(None, PROBES * len(names))]
+    generator.fill(shares, checked=True)
+    probes: dict[str, list[Encoded]] = {name: [] for name in names}
+    for share in shares:
+        for sample in share.kept if share.sound >= LEAST_SOUND_PROBES else ():
+            probes[names[generator.likeliest_task(sample) if share.task is None else share.task]].append(
+                sample
+            )
+
+    found: dict[str, Evaluation] = {name: {} for name in metrics}
+    for name in filter(probes.get, metrics):
+        old, new = (
+            [*map(model.vocabulary.decode, model.answer(one, probes[name]))] for one in (before, after)
+        )
+        # A sample has no dialogue and no table, so dsem and lfem become exact matches.
+        metric = "nf1" if metrics[name] == "nf1" else "em"
+        found[name][AGREEMENT] = estimate(metric, new, [Example("", "", (answer,)) for answer in old])
+    return found

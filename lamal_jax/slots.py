@@ -51,7 +51,7 @@ def decode(
 ) -> tuple[list[KeyValues], Slots]:
     """Generates until no more than `until` slots, over all devices, are active."""
     each = jnp.arange(len(slots.active_B))
-    table_VD = params["tokens"].astype(model.dtype)
+    table_VD = head.output_table(params["tokens"], outputs, model.dtype)
     params = jax.tree.map_with_path(
         lambda path, leaf: leaf.astype(model.dtype) if path[-1].key == "kernel" else leaf, params
     )

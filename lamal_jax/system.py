@@ -22,4 +22,6 @@ SYSTEM = System(
     read_inputs=tasks.read_inputs,
     as_input=tasks.as_input,
     learner=_learner,
+    later_fields=config.later_fields,
+    memory_advice=config.memory_advice,
 )

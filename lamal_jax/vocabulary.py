@@ -49,7 +49,8 @@ class Vocabulary:
         return [ids[text] for text in texts]
 
     def decode(self, tokens: Sequence[int] | np.ndarray) -> str:
-        return self.tokenizer.decode([int(token) for token in tokens if token < self.ans]).strip()
+        """Without EOS and the added ids."""
+        return self.tokenizer.decode([int(one) for one in tokens if self.eos != one < self.ans]).strip()
 
 
 def open_tokenizer(serialised: str) -> Tokenizer:

@@ -1,9 +1,9 @@
 """The Python API: `train`, `learn` and `load` each give a `Model`."""
 
 import itertools
+import logging
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,25 @@ from ml_collections import ConfigDict
 
 from lifelong_cli.systems import find_system
 from lifelong_jax import runtime
-from lifelong_jax.config import override, read_preset
+from lifelong_jax.config import CHANGEABLE_FIELDS, override, read_preset
 from lifelong_jax.devices import Devices, is_primary
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, memory_explained
 from lifelong_jax.learner import Learner, State, System
+from lifelong_jax.new_folder import new_folder
+from lifelong_jax.paths import local
 from lifelong_jax.run_folder import RunFolder
 from lifelong_jax.saved import Saved, earlier_tasks, reopen_config
+from lifelong_jax.task import Reading, Task
 
 __all__ = ["Model", "UserError", "learn", "load", "train"]
 
 type PathLike = str | os.PathLike[str]
+
+BATCH_SIZE = 4096  # Inputs that are predicted together.
+_FREE_MEMORY = "Free some, or use a machine that has more."
+_MEMORY_ADVICE = f"{_FREE_MEMORY} A LAMAL model also takes a lower --config.activation_gb, such as 0.1."
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,48 +52,55 @@ class Model:
         if isinstance(inputs, str | Mapping):
             raise UserError("predict takes a list of inputs; put the single one in a list.")
         with runtime.collector_paused():
-            return [row for batch in self.predict_batches(map(self.system.as_input, inputs)) for row in batch]
+            batches = itertools.batched(map(self.system.as_input, inputs), BATCH_SIZE, strict=False)
+            return [row for batch in batches for row in self.predict_read(batch)]
 
-    def predict_batches(self, inputs: Iterator[Any], size: int = 4096) -> Iterator[list[dict[str, Any]]]:
-        """Streams over what the system's `read_inputs` or `as_input` gives."""
-        while batch := list(itertools.islice(inputs, size)):
-            with runtime.collector_paused():
-                results = self.learner.predict(self.state, batch)
-            yield results
+    @memory_explained(_MEMORY_ADVICE)
+    def predict_read(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """`predict` for what the system's `read_inputs` or `as_input` gave."""
+        with runtime.collector_paused():
+            return self.learner.predict(self.state, inputs)
 
-    def evaluate(self, task: PathLike | None = None) -> dict[str, dict[str, float] | None]:
-        """Scores on one task, or on each of the run's own: None where its rows are gone."""
-        config = self.learner.config
-        own = self.saved.data if self.saved else []
+    @memory_explained(_MEMORY_ADVICE)
+    def evaluate(self, task: PathLike | None = None) -> dict[str, dict[str, Any] | None]:
+        """Scores by task and metric, with the count of `rows` and each metric's 95% interval in `intervals`.
+
+        Args:
+            task: One of the run's tasks, by name or folder, or any other. Of a file, every row is scored.
+                By default all of the run's tasks are, and one whose rows are gone gets None.
+        """
+        config, own = self.learner.config, self.saved.data if self.saved else []
         if task is None:
             own = self._history().data
-        elif any(described["name"] == task for described in own):
-            own = [described for described in own if described["name"] == task]
+        elif named := [described for described in own if _names(os.fspath(task), described)]:
+            own = named
         else:
-            found = self.system.load_task(os.fspath(task), config, (config.score_split,))
-            return {found.name: dict(self.learner.evaluate(self.state, found, config.score_split).scores)}
-        scores: dict[str, dict[str, float] | None] = dict.fromkeys(described["name"] for described in own)
-        for found in earlier_tasks(self.system, config, own):
-            scores[found.name] = dict(self.learner.evaluate(self.state, found, config.score_split).scores)
-        return scores
+            found = self.system.load_task(os.fspath(task), config, (config.score_split,), Reading.SCORING)
+            if any(described["source"] == found.source for described in own):
+                logger.warning("%s was learned from this file, so its score is no test.", found.name)
+            return {found.name: self._scores(found)}
+        scores: dict[str, dict[str, Any] | None] = dict.fromkeys(described["name"] for described in own)
+        return scores | {found.name: self._scores(found) for found in earlier_tasks(self.system, config, own)}
 
+    def _scores(self, task: Task[Any]) -> dict[str, Any]:
+        split = self.learner.config.score_split
+        found = self.learner.evaluate(self.state, task, split)
+        intervals = {metric: list(one.interval or ()) for metric, one in found.items()}
+        scores = {metric: one.score for metric, one in found.items()}
+        return scores | {"rows": len(task.rows(split)), "intervals": intervals}
+
+    @memory_explained(_MEMORY_ADVICE)
     def sample(self, task: str | None = None, count: int = 10, seed: int = 0) -> list[dict[str, Any]]:
         """Pseudo samples of a LAMAL model, for one learned task or for all."""
         if not hasattr(self.learner, "sample"):
             raise UserError("Only a LAMAL model generates samples.")
         return self.learner.sample(self.state, task, count, seed)
 
+    @memory_explained(_FREE_MEMORY)
     def export(self, output: PathLike) -> None:
         """Writes a model that other tools load. The folder appears whole or not at all."""
-        folder = Path(output).resolve()
-        if folder.exists() and any(folder.iterdir()):
-            raise UserError(f"{output} is not empty. Choose another --output.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            partial = Path(scratch) / folder.name
-            partial.mkdir()
-            self.learner.export(self.state, partial)
-            partial.replace(folder)
+        with new_folder(local(output)) as folder:
+            self.learner.export(self.state, folder)
 
     def _history(self) -> Saved:
         if self.saved is None:
@@ -92,38 +108,48 @@ class Model:
         return self.saved
 
 
+def _names(task: str, described: Mapping[str, Any]) -> bool:
+    """Whether `task` is a recorded task's name, or its folder."""
+    folder = Path(task).expanduser().absolute()
+    return task == described["name"] or (str(folder) == described["source"] and folder.is_dir())
+
+
+@memory_explained(_FREE_MEMORY)
 def train(config: str | ConfigDict, workdir: PathLike, **overrides: Any) -> Model:
     """Trains a stream from a preset's name, a config file or a config. Called again, it resumes."""
     from lifelong_jax import stream
 
+    folder = local(workdir)
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     resolved = override(read_preset(config) if isinstance(config, str) else config, overrides)
-    saved = stream.train(find_system(resolved.system), resolved, Path(workdir))
-    return _reported(saved, Path(workdir), {"devices": resolved.devices})
+    saved = stream.train(find_system(resolved.system), resolved, folder)
+    return _reported(saved, folder, {"devices": resolved.devices})
 
 
+@memory_explained(_FREE_MEMORY)
 def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
     """Teaches a trained run one more task. It needs none of the earlier training files."""
     from lifelong_jax import stream
 
+    folder = local(workdir)
     runtime.keep_freed_memory()
     runtime.cache_compilations()
-    system = find_system(RunFolder(Path(workdir)).read("config.json")["config"]["system"])
-    saved = stream.learn(system, Path(workdir), os.fspath(task), overrides)
-    execution = {field: value for field, value in overrides.items() if field not in stream.TASK_FIELDS}
-    return _reported(saved, Path(workdir), execution)
+    saved = stream.learn(find_system, folder, os.fspath(task), overrides)
+    return _reported(saved, folder, {k: v for k, v in overrides.items() if k in CHANGEABLE_FIELDS})
 
 
+@memory_explained(_FREE_MEMORY)
 def load(folder: PathLike, **overrides: Any) -> Model:
     """Opens a run folder, or an exported CL-LSTM model. It executes no code from the folder."""
+    path = local(folder)
     runtime.cache_compilations()
-    if (Path(folder) / "tagger.json").is_file():
+    if (path / "tagger.json").is_file():
         from cl_lstm_jax import export
 
-        config, state = export.read(Path(folder))
+        config, state = export.read(path)
         return _model(config.to_dict(), overrides, state, None)
-    saved = Saved.read(RunFolder(Path(folder)))
+    saved = Saved.read(RunFolder(path))
     return _model(saved.config, overrides, saved.state, saved)
 
 
@@ -132,6 +158,7 @@ def _model(
 ) -> Model:
     system = find_system(settings["system"])
     config = reopen_config(system, settings, overrides)
+    system.check(config)
     devices = Devices.first(config.devices)
     placed = state.with_arrays(params=devices.put(state.params))
     return Model(system, system.learner(config, devices), placed, saved)
@@ -141,5 +168,8 @@ def _reported(saved: Saved, workdir: Path, overrides: Mapping[str, Any]) -> Mode
     if is_primary():
         from lifelong_jax import report
 
-        report.write([workdir], workdir)
+        try:
+            report.write([workdir], workdir)
+        except UserError as error:
+            logger.warning("The model is saved, but its report is not written: %s", error)
     return _model(saved.config, overrides, saved.state, saved)

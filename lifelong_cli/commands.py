@@ -1,7 +1,6 @@
 """What each command does. Results go to standard output; progress and logs to standard error."""
 
 import json
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lifelong_jax.errors import UserError
+from lifelong_jax.paths import local
 
 if TYPE_CHECKING:
     from lifelong_cli.api import Model
@@ -23,9 +23,17 @@ def train(arguments: Namespace) -> None:
 
 def learn(arguments: Namespace) -> None:
     from lifelong_cli import api
+    from lifelong_jax import forgetting
 
     with _hosts(arguments):
-        _print_scores(api.learn(arguments.workdir, arguments.task, **arguments.overrides))
+        try:
+            model = api.learn(arguments.workdir, arguments.task, **arguments.overrides)
+        except forgetting.TaskLost as lost:
+            _print_once(lost.table)
+            raise
+        _print_scores(model)
+        if model.saved and (changes := forgetting.table(model.saved)):
+            _print_once(f"\n{changes}")
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -37,10 +45,22 @@ def predict(arguments: Namespace) -> None:
     if file and not Path(arguments.input.partition("?")[0]).exists() and not file.exists():
         raise UserError(f"There is no input file {file}.")
     model = _load(arguments)
-    typed = file is None and sys.stdin.isatty()
-    size = arguments.batch_size or (1 if typed else 4096)
-    for batch in model.predict_batches(model.system.read_inputs(file), size):
-        _print_rows(batch)
+    waiting: list[Any] = []
+
+    def answer() -> None:
+        batch, waiting[:] = waiting[:], []
+        if batch:
+            _print_rows(model.predict_read(batch))
+
+    try:
+        for given in model.system.read_inputs(file, answer):
+            waiting.append(given)
+            if len(waiting) == arguments.batch_size:
+                answer()
+    except UserError:
+        answer()  # The inputs before the broken one.
+        raise
+    answer()
 
 
 def sample(arguments: Namespace) -> None:
@@ -50,17 +70,22 @@ def sample(arguments: Namespace) -> None:
 def sweep(arguments: Namespace) -> None:
     from lifelong_cli import sweep
 
-    print(sweep.run(arguments.config, arguments.workdir, arguments.overrides, arguments.grid))
+    print(sweep.run(arguments.config, local(arguments.workdir), arguments.overrides, arguments.grid))
 
 
 def report(arguments: Namespace) -> None:
     from lifelong_jax import report
 
-    print(report.write(arguments.folders, arguments.output or arguments.folders[0]))
+    folders = list(map(local, arguments.folders))
+    print(report.write(folders, local(arguments.output or folders[0])))
 
 
 def export(arguments: Namespace) -> None:
-    _load(arguments).export(arguments.output)
+    from lifelong_jax.interrupts import Alarm
+
+    model = _load(arguments)
+    with Alarm(0).listening() as alarm, alarm.at_once():  # So that SIGTERM lets it clean up.
+        model.export(arguments.output)
     print(arguments.output)
 
 
@@ -90,10 +115,17 @@ def _hosts(arguments: Namespace) -> AbstractContextManager[None]:
 
 
 def _print_scores(model: Model) -> None:
-    from lifelong_jax import devices, scores
+    from lifelong_jax import scores
+
+    _print_once(scores.table(model.results))
+
+
+def _print_once(text: str) -> None:
+    """From the first host alone."""
+    from lifelong_jax import devices
 
     if devices.is_primary():
-        print(scores.table(model.results))
+        print(text, flush=True)
 
 
 # JSON leaves these raw, and some readers end a line at them.

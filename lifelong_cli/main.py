@@ -1,7 +1,6 @@
 """The command line's arguments and exits. It imports nothing heavy until a command runs."""
 
 import argparse
-import errno
 import io
 import logging
 import os
@@ -10,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, is_disk_full, memory_explained
 
 _OVERRIDES = "Any config field can be set as --config.FIELD=VALUE."
 
@@ -31,11 +30,13 @@ def build_parser() -> argparse.ArgumentParser:
     learn = command("learn", "Add one task to a trained run.")
     learn.add_argument("--task", required=True, help="a built-in name, a tfds: name or a folder")
     evaluate = command("evaluate", "Score a model.")
-    evaluate.add_argument("--task", help="default: each task of the run")
+    evaluate.add_argument(
+        "--task", help="a task, or a file whose every row is scored; default: each task of the run"
+    )
     predict = command("predict", "Write one JSON line for each input.", "a run folder or an exported tagger")
     predict.add_argument("--input", default="-", help="default: standard input")
     predict.add_argument(
-        "--batch_size", type=_positive, help="inputs read before answering (4096; 1 when typed)"
+        "--batch_size", type=_positive, default=4096, help="the most inputs answered together (4096)"
     )
     sample = command("sample", "Show a LAMAL model's pseudo samples.")
     sample.add_argument("--task", help="default: each task learned")
@@ -109,7 +110,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from lifelong_jax.runtime import keep_freed_memory
 
         keep_freed_memory()
-        COMMANDS[arguments.command](arguments)
+        with memory_explained("Free some, or use a machine that has more."):
+            COMMANDS[arguments.command](arguments)
     except KeyboardInterrupt as interrupt:
         print(interrupt, file=sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
@@ -117,7 +119,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UserError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = is_disk_full(error)
         print(
             "error:",
             "The disk is full. Free some space and run this again." if full else error,

@@ -31,6 +31,7 @@ def run(preset: str, workdir: Path, overrides: Mapping[str, str], grid: Sequence
     cells = plan(preset, overrides, grid)
     if (workdir / "config.json").exists():
         raise UserError(f"{workdir} is a single run. Give the sweep a --workdir of its own.")
+    report.check_is_ours(workdir)
     failures = {}
     for number, (name, config) in enumerate(cells.items(), 1):
         logger.info("Cell %d of %d: %s", number, len(cells), name)
@@ -118,8 +119,10 @@ def _complete(config: ConfigDict, folder: Path) -> None:
 
 def _is_finished(config: ConfigDict, folder: RunFolder) -> bool:
     """Raises UserError if the folder was finished with other settings or other rows."""
-    if not (folder.path / "results.json").exists() or not Run.read(folder.path).finished:
+    whole = all(map(folder.read_if_whole, ("config.json", "results.json")))
+    if not whole or not Run.read(folder.path).finished:
         return False
-    tasks = stream.load_tasks(find_system(config.system), config)
-    folder.check_same_run(config.to_dict(), [task.describe() for task in tasks])
+    record = folder.read("config.json")
+    tasks = stream.load_tasks(find_system(config.system), config, record["data"])
+    folder.check_same_run(record, config.to_dict(), [task.describe() for task in tasks])
     return True

@@ -1,25 +1,32 @@
 """Orbax checkpoints of arrays and JSON that open on any devices and are verified when read."""
 
+import asyncio
 import errno
 import json
 import logging
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
 from lifelong_jax.devices import fetch
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, first_line, is_disk_full, is_out_of_memory, retry_with
 from lifelong_jax.step import Tree
 
 KEPT = 2  # The newest, and one to fall back on.
 
 logger = logging.getLogger(__name__)
 # Orbax logs the traceback of a write to a full disk before it raises the error, which we explain.
-logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and _is_full(record.exc_info[1])))
+logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and is_disk_full(record.exc_info[1])))
+
+
+class Unreadable(Exception):
+    """A checkpoint is damaged, or may not be read. The message is the cause."""
 
 
 class Snapshot(NamedTuple):
@@ -34,7 +41,9 @@ def save(folder: Path, snapshot: Snapshot) -> None:
         for name, array in traverse_util.flatten_dict(fetch(snapshot.arrays), sep="/").items()
     }
     if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise UserError("Training diverged: some weights are not finite. Lower learning_rate.")
+        raise UserError(
+            f"Training diverged: some weights are not finite. {retry_with('a lower learning_rate')}"
+        )
     # Orbax refuses arrays of size zero, such as the head of a label set that is still empty.
     empty = {name: [array.shape, array.dtype.name] for name, array in arrays.items() if not array.size}
     arrays = {name: array for name, array in arrays.items() if array.size}
@@ -45,28 +54,19 @@ def save(folder: Path, snapshot: Snapshot) -> None:
         with _manager(folder, max_to_keep=KEPT, cleanup_tmp_directories=True) as manager:
             manager.save((manager.latest_step() or 0) + 1, args=items)
     except ValueError as error:
-        if _is_full(error):
+        if is_disk_full(error):
             raise OSError(errno.ENOSPC, str(error)) from None
         raise
 
 
-def _is_full(error: BaseException | None) -> bool:
-    """TensorStore, which writes the arrays, raises ValueError for everything."""
-    number = getattr(error, "errno", None)
-    return number in (errno.ENOSPC, errno.EDQUOT) or str(error).startswith("RESOURCE_EXHAUSTED")
-
-
-def newest(folder: Path) -> Snapshot | None:
-    """The newest checkpoint that is whole, or None."""
+def newest_whole(folder: Path) -> Snapshot | None:
+    """The newest checkpoint that can be read, for a caller that will do the lost work again."""
     for number in numbers(folder):
         try:
-            return _read(folder / str(number))
-        except MemoryError:
-            raise
-        except Exception as error:  # Damage surfaces as many kinds of error, from many layers.
-            cause = str(error).partition("\n")[0][:120]
+            return read(folder / str(number))
+        except Unreadable as error:
             logger.warning(
-                "Checkpoint %s is damaged (%s); using the one before.", folder / str(number), cause
+                "Checkpoint %s is damaged (%s); its work is done again.", folder / str(number), error
             )
     return None
 
@@ -76,9 +76,36 @@ def numbers(folder: Path) -> list[int]:
     return sorted((int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True)
 
 
+def read(path: Path) -> Snapshot:
+    try:
+        return _read(path)
+    except Exception as error:  # Damage surfaces as many kinds of error, from many layers.
+        if is_out_of_memory(error):
+            raise
+        raise Unreadable(first_line(error)[:120]) from None
+
+
+class _PatientHandler(ocp.type_handlers.NumpyHandler):
+    """Lets every read end before one's failure is raised, since Orbax then closes their event loop."""
+
+    async def deserialize(self, infos: Sequence[Any], args: Any = None) -> Sequence[np.ndarray]:
+        one = super().deserialize
+        reads = (one([info], args and [args[index]]) for index, info in enumerate(infos))
+        arrays: list[np.ndarray] = []
+        for result in await asyncio.gather(*reads, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+            arrays += result
+        return arrays
+
+
 def _read(path: Path) -> Snapshot:
     index = json.loads((path / "index" / "metadata").read_bytes())
-    arrays = ocp.PyTreeCheckpointer().restore(path.resolve() / "arrays")
+    registry = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, _PatientHandler()), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(type_handler_registry=registry)) as checkpointer:
+        arrays = checkpointer.restore(path.resolve() / "arrays")
     if index.pop("checksum") != _checksum(arrays, index):
         raise ValueError("wrong checksum")
     arrays |= {name: np.zeros(shape, dtype) for name, (shape, dtype) in index["empty"].items()}

@@ -11,8 +11,10 @@ from ml_collections import ConfigDict
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.paths import CONFIGS
 
-# These say where and how a run executes, not what it computes, so a resumed run may change them.
+# These say where a run executes. Runs that differ in them alone are the same run.
 EXECUTION_FIELDS = ("data_dir", "devices", "shard_weights", "checkpoint_minutes")
+# A run may be resumed, loaded or taught with other values of these. A sweep may still compare the last three.
+CHANGEABLE_FIELDS = (*EXECUTION_FIELDS, "activation_gb", "precision", "allow_forgetting")
 
 
 def shared_defaults(system: str) -> ConfigDict:
@@ -26,6 +28,7 @@ def shared_defaults(system: str) -> ConfigDict:
     config.max_test_examples = 0
     config.score_split = "test"  # "valid" while tuning.
     config.eval_every_epoch = False
+    config.allow_forgetting = True  # The presets for a user's own data turn it off; see forgetting.py.
     config.devices = 0  # 0 uses all.
     config.shard_weights = False
     config.checkpoint_minutes = 10.0

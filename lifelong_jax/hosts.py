@@ -9,10 +9,15 @@ from contextlib import contextmanager, redirect_stdout
 
 import jax
 
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, first_line
 
 HEARTBEAT_SECONDS = 30  # After this much silence from one host, JAX ends the others.
-_LOST_PEER = re.compile("gloo|nccl|coordination service|barrier", re.IGNORECASE)
+_COLLECTIVE = re.compile("gloo|nccl|coordination service|barrier", re.IGNORECASE)
+_LOST_PEER = re.compile(
+    "connection (closed|reset|refused)|socket closed|broken pipe|timed out|deadline.exceeded|heartbeat"
+    "|remote process exited|ncclRemoteError",
+    re.IGNORECASE,
+)
 
 
 @contextmanager
@@ -38,6 +43,16 @@ def joined(coordinator: str | None, count: int | None, index: int | None) -> Ite
             yield
         except Exception as error:
             atexit.register(os._exit, 1)  # Before JAX's own handler, which would wait for the other hosts.
-            if not isinstance(error, UserError) and _LOST_PEER.search(str(error)):
-                raise UserError("Another host stopped answering. Start all again to resume.") from None
+            if explained := explain(error):
+                raise explained from None
             raise
+
+
+def explain(error: Exception) -> UserError | None:
+    """A message for the failure of an operation between hosts, or None if the error is another kind."""
+    if not isinstance(error, RuntimeError | ValueError) or not _COLLECTIVE.search(str(error)):
+        return None
+    cause = first_line(error)[:300]
+    if _LOST_PEER.search(str(error)):
+        return UserError(f"Another host stopped answering ({cause}). Start all again to resume.")
+    return UserError(f"An operation between the devices failed: {cause}")

@@ -15,10 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training stopped at a signal, after saving."""
+    """A signal stopped the work, and what there was to save is saved."""
 
     def __init__(self, signal_number: int) -> None:
-        super().__init__("Stopped after saving a checkpoint. The same command resumes.")
+        super().__init__("Stopped. The same command resumes.")
         self.signal_number = signal_number
 
 
@@ -27,6 +27,7 @@ class Alarm:
         self._interval = 60 * minutes
         self._last_saved = time.monotonic()
         self._signal = 0
+        self._at_once = False
 
     @contextmanager
     def listening(self) -> Iterator[Alarm]:
@@ -42,6 +43,8 @@ class Alarm:
         def note(number: int, frame: object) -> None:
             self._signal = number
             restore()
+            if self._at_once:
+                raise Interrupted(number)
             logger.warning("Saving a checkpoint before stopping. Interrupt again to stop without one.")
 
         previous = {number: signal.signal(number, note) for number in numbers}
@@ -49,6 +52,27 @@ class Alarm:
             yield self
         finally:
             restore()
+
+    @contextmanager
+    def at_once(self, save: Callable[[], None] | None = None) -> Iterator[None]:
+        """For long work that resuming repeats anyway: a signal does not wait for its end.
+
+        `save` is called first, if there is one. Hosts can save only together, so they then do wait.
+        """
+        if save:
+            self.check(save)
+        try:
+            self._at_once = save is None or jax.process_count() == 1
+            if self._signal and self._at_once:
+                raise Interrupted(self._signal)
+            yield
+        except Interrupted:
+            self._at_once = False
+            if save:
+                save()
+            raise
+        finally:
+            self._at_once = False
 
     def check(self, save: Callable[[], None]) -> None:
         """Saves if it is time, and stops if asked to. All hosts call this together and act alike."""

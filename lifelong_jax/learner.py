@@ -2,7 +2,8 @@
 
 For each stage it calls, in this order: `Learner.prepare`, `Method.prepare`, `Learner.lesson` (which it
 trains), `Method.consolidate`, `Learner.consolidate`, and `Learner.evaluate` on every task. Whatever they
-remember is in the `State` that they return, so that a checkpoint of it resumes exactly.
+remember is in the `State` that they return. A stage that resumes prepares again, so `prepare` must depend
+on its arguments alone, and what it adds for the stage is written nowhere.
 """
 
 import re
@@ -16,8 +17,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lifelong_jax.devices import Devices
+from lifelong_jax.estimates import Evaluation
 from lifelong_jax.step import Step, Tree
-from lifelong_jax.task import Task
+from lifelong_jax.task import Reading, Task
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Stage:
     seed: int
     # Writes readable rows to a JSONL file, named relative to the run folder.
     publish: Callable[[str, Iterable[Mapping[str, Any]]], None] = lambda name, rows: None
+    public: bool = False  # Whether every task up to here is a built-in one, so that no text is a user's.
 
     @property
     def name(self) -> str:
@@ -101,13 +104,6 @@ class Lesson:
     batches_per_dispatch: int = 1  # More save the host's time, and change no result.
 
 
-class Evaluation(NamedTuple):
-    """Scores from 0 to 100 by metric. A metric that does not apply to the task is left out."""
-
-    scores: Mapping[str, float]
-    standard_errors: Mapping[str, float] = {}
-
-
 def _unchanged(learner: Any, state: State, stage: Stage) -> State:
     return state
 
@@ -121,6 +117,10 @@ class Method:
     penalty: Callable[[Tree, Tree, ConfigDict], jax.Array] | None = None
     consolidate: Callable[[Any, State, Stage], State] = _unchanged
     joint: bool = False  # Trains on all tasks at once, in a single stage.
+    baseline: bool = False  # A paper's baseline, which `learn` always lets forget.
+    # (learner, earlier state, new state, stage, metric by task name) -> for each of those tasks, whose
+    # rows are gone, how far the new model agrees with the earlier one.
+    agreement: Callable[[Any, State, State, Stage, Mapping[str, str]], dict[str, Evaluation]] | None = None
 
 
 class Learner(Protocol):
@@ -150,6 +150,12 @@ class Learner(Protocol):
         """Fills an empty folder."""
 
 
+class TaskLoader(Protocol):
+    def __call__(
+        self, source: str, config: ConfigDict, splits: Collection[str], reading: Reading = ...
+    ) -> Task[Any]: ...
+
+
 @dataclass(frozen=True)
 class System:
     """Everything that the commands need to know about LAMAL or CL-LSTM."""
@@ -157,7 +163,11 @@ class System:
     defaults: Callable[[], ConfigDict]
     check: Callable[[ConfigDict], None]  # Raises UserError for a value out of range.
     methods: Mapping[str, Method]
-    load_task: Callable[[str, ConfigDict, Collection[str]], Task[Any]]  # (source, config, splits)
-    read_inputs: Callable[[Path | None], Iterator[Any]]  # For `predict`; None is standard input.
+    load_task: TaskLoader
+    # For `predict`: (a file or None for standard input, what to call before waiting for more of it).
+    read_inputs: Callable[[Path | None, Callable[[], None]], Iterator[Any]]
     as_input: Callable[[Any], Any]  # The same for one string or mapping.
     learner: Callable[[ConfigDict, Devices], Learner]
+    # From a stored run's settings, values for the fields that came after it, where the default is wrong.
+    later_fields: Callable[[Mapping[str, Any]], dict[str, Any]]
+    memory_advice: Callable[[ConfigDict], str]  # What to do when training runs out of memory.

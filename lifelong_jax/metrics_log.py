@@ -1,7 +1,6 @@
 """`metrics.jsonl`, and the same values as TensorBoard events."""
 
 import json
-import shutil
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -10,25 +9,30 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.run_folder import RunFolder, read_log
 
 
 class MetricsLog:
-    """Opens at the line count that a checkpoint recorded, so that a resumed run doubles no line."""
+    """Opens at the line count that a checkpoint recorded, so that a resumed run doubles no line.
 
-    def __init__(self, folder: RunFolder, lines: int) -> None:
+    `stage` is the last one that those lines can be of.
+    """
+
+    def __init__(self, folder: RunFolder, lines: int, stage: int) -> None:
         self.lines = lines
         self._writes = folder.writes
         if not self._writes:
             return
         file, events = folder.path / "metrics.jsonl", folder.path / "tensorboard"
-        kept = file.read_bytes().split(b"\n")[:-1][:lines] if file.exists() else []
-        rows = [json.loads(line) for line in kept]
+        rows = read_log(file)[:lines]
+        while rows and rows[-1]["stage"] > stage:  # Lost lines have let in those of an abandoned stage.
+            rows.pop()
         folder.write_rows(file.name, rows)
         self.lines = len(rows)
         self._file = file.open("a", encoding="utf-8", buffering=1)
-        shutil.rmtree(events, ignore_errors=True)
-        events.mkdir()
+        events.mkdir(exist_ok=True)
+        for old in events.glob("events.out.tfevents.*"):
+            old.unlink()
         self._events = EventsWriter(str(events / "events"))
         for row in rows:
             self._add_event(row)

@@ -1,9 +1,12 @@
-"""Where the bundled presets and samples are, and where caches go."""
+"""Where the bundled presets and samples are, where caches go, and which folders can be written to."""
 
 import os
+import re
 from pathlib import Path
 
 import platformdirs
+
+from lifelong_jax.errors import UserError
 
 _PACKAGE = Path(__file__).parent
 # The wheel carries `configs/` and `data/` under `bundled/`; a checkout has them at its top.
@@ -14,4 +17,17 @@ DATA = _BUNDLED / "data"
 
 def cache_dir() -> Path:
     """Holds compiled programs and downloaded public data sets, never a user's own rows."""
-    return Path(os.environ.get("LIFELONG_CACHE_DIR") or platformdirs.user_cache_dir("lifelong-jax"))
+    return local(os.environ.get("LIFELONG_CACHE_DIR") or platformdirs.user_cache_dir("lifelong-jax"))
+
+
+def local(path: str | os.PathLike[str]) -> Path:
+    """A user's name for a folder, which must not become a local one called `gs:` or `~`.
+
+    A shell leaves the tilde of `--workdir=~/runs` as it is.
+    """
+    if address := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):(?:/|$)", os.fspath(path)):
+        raise UserError(
+            f"{address[1]}:// addresses cannot be read or written. Name a folder on this machine, such as "
+            "one on which the bucket is mounted."
+        )
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for a name such as ~old.)

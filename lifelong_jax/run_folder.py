@@ -1,21 +1,33 @@
 """The files of a run, and the guards on using a folder for one."""
 
 import json
+import logging
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import filelock
 
-from lifelong_jax.config import EXECUTION_FIELDS
+from lifelong_jax.config import CHANGEABLE_FIELDS
 from lifelong_jax.errors import UserError
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("lifelong-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
+
+
+_REQUIRED = {"config.json": {"config", "data"}, "results.json": {"tasks", "stages", "scores"}}
+
+logger = logging.getLogger(__name__)
+
+
+class Damaged(UserError):
+    """`config.json` or `results.json` is missing or cannot be understood."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +48,14 @@ class RunFolder:
         """`config.json` or `results.json`, if this release can understand it."""
         file = self.path / name
         if not file.is_file():
-            raise UserError(f"{self.path} holds no trained run: it has no {name}.")
+            raise Damaged(f"{self.path} holds no trained run: it has no {name}.")
         try:
             content = json.loads(file.read_bytes())
             newer = content["format_version"] > FORMAT_VERSION
+            if not newer and _REQUIRED[name] - content.keys():
+                raise KeyError(name)
         except ValueError, KeyError, TypeError:
-            raise UserError(
-                f"{self.path} is not a run: its {name} is damaged or another program's."
-            ) from None
+            raise Damaged(f"{self.path} is not a run: its {name} is damaged or another program's.") from None
         if newer:
             raise UserError(
                 f"{self.path} has format version {content['format_version']}, and this release reads "
@@ -51,32 +63,50 @@ class RunFolder:
             )
         return content
 
+    def read_if_whole(self, name: str) -> dict[str, Any] | None:
+        """For a caller that can do without the file, since it is written from the checkpoints."""
+        try:
+            return self.read(name)
+        except Damaged:
+            return None
+
+    def check_is_run(self) -> None:
+        """Refuses a newer format, and a folder with neither a run's settings nor its checkpoints."""
+        if not self.read_if_whole("config.json") and not any(self.finished.glob("*/index")):
+            self.read("config.json")
+
     def write(self, name: str, content: Mapping[str, Any]) -> None:
         self._replace(name, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n")
 
     def write_rows(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         self._replace(name, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
-    def discard_other_replays(self, name: str) -> None:
-        """What an abandoned `learn` of another task wrote under this stage's number."""
-        for file in list(self.path.glob(f"replay/**/{name.partition('-')[0]}-*.jsonl")):
-            if self.writes and file.name != name:
-                file.unlink()
+    def unfinished_folders(self) -> list[Path]:
+        return list(self.finished.parent.glob(self.unfinished("[0-9]*-*").name))
+
+    def discard_unfinished(self) -> None:
+        for path in self.unfinished_folders() if self.writes else ():
+            shutil.rmtree(path)
+
+    def discard_replays(self, stage: int) -> None:
+        """What earlier attempts at this stage wrote."""
+        self._discard(f"replay/**/{stage + 1:02d}-*.jsonl")
+
+    def discard_samples(self) -> None:
+        """Every stage's generated text. The counts stay."""
+        self._discard("replay/[0-9][0-9]*-*.jsonl")
+
+    def _discard(self, pattern: str) -> None:
+        for file in list(self.path.glob(pattern)) if self.writes else ():
+            file.unlink()
 
     def write_config(self, config: Mapping[str, Any], data: list[dict[str, Any]]) -> None:
         versions = {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
         self.write("config.json", {"config": config, "data": data, "versions": versions})
 
     def _replace(self, name: str, text: str) -> None:
-        """Readers see the old file or the new one, whenever the process dies."""
         if self.writes:
-            file = self.path / name
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with file.with_name(f".{file.name}.partial").open("w", encoding="utf-8") as partial:
-                partial.write(text)
-                partial.flush()
-                os.fsync(partial.fileno())
-            Path(partial.name).replace(file)
+            write_whole(self.path / name, text)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -85,8 +115,8 @@ class RunFolder:
             yield
             return
         names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
-        if "config.json" in names:
-            self.read("config.json")
+        if "config.json" in names or self.finished.exists():
+            self.check_is_run()
         elif names - {".lock", ".config.json.partial"}:
             raise UserError(f"{self.path} is not empty and is not a run. Choose another --workdir.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -97,9 +127,10 @@ class RunFolder:
         with lock:
             yield
 
-    def check_same_run(self, config: Mapping[str, Any], data: list[dict[str, Any]]) -> None:
-        """Refuses to go on with a run that was started with other settings or other data."""
-        saved = self.read("config.json")
+    def check_same_run(
+        self, saved: Mapping[str, Any], config: Mapping[str, Any], data: list[dict[str, Any]]
+    ) -> None:
+        """Refuses to go on with a run whose `saved` config and data are not these."""
         # Tasks compare by name and content, so that their files may move.
         before, now = (
             json.loads(json.dumps({**settings, "tasks": [task["name"] for task in tasks]}))
@@ -108,7 +139,7 @@ class RunFolder:
         changes = [
             f"{field} was {before[field]!r}, now {value!r}"
             for field, value in now.items()
-            if field not in EXECUTION_FIELDS and before.get(field, value) != value
+            if field not in CHANGEABLE_FIELDS and before.get(field, value) != value
         ]
         if not changes:
             for old, new in zip(saved["data"], data, strict=True):
@@ -121,3 +152,35 @@ class RunFolder:
                     changes.append(f"the metric of {new['name']} changed")
         if changes:
             raise UserError(f"{self.path} holds another run: {'; '.join(changes)}. Choose another --workdir.")
+
+
+def write_whole(file: Path, text: str) -> None:
+    """Readers see the old file or the new one, whenever the process dies."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.with_name(f".{file.name}.partial").open("w", encoding="utf-8") as partial:
+        partial.write(text)
+        partial.flush()
+        os.fsync(partial.fileno())
+    Path(partial.name).replace(file)
+
+
+def read_rows(file: Path, fields: Mapping[str, type | UnionType]) -> list[dict[str, Any]]:
+    """The lines of one of a run's logs that have these `fields`. No model depends on a damaged one.
+
+    A line without its newline is still being written, and is left out.
+    """
+    rows, lines = [], file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+    for line in lines:
+        with suppress(ValueError, KeyError, TypeError):
+            row = json.loads(line)
+            if all(isinstance(row[field], kind) for field, kind in fields.items()):
+                rows.append(row)
+    if len(rows) < len(lines):
+        logger.warning("Leaving out %d damaged line(s) of %s.", len(lines) - len(rows), file)
+    return rows
+
+
+def read_log(file: Path) -> list[dict[str, Any]]:
+    """The lines of `metrics.jsonl`."""
+    rows = read_rows(file, {"kind": str, "stage": int, "epoch": int | float, "step": int, "values": dict})
+    return [row for row in rows if all(isinstance(value, int | float) for value in row["values"].values())]

@@ -4,81 +4,119 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 from tabulate import tabulate
+
+from lifelong_jax.estimates import Estimate, from_record, margin
+from lifelong_jax.task import is_built_in
 
 type Matrix = Sequence[Sequence[float | None]]  # [stage][task]; None where nothing was measured.
 
 
-def summarise(matrix: Matrix) -> dict[str, float | None]:
+def summarise(matrix: Matrix, untrained: Sequence[float | None] = ()) -> dict[str, float | None]:
     """Stage i taught task i; a joint run has one stage for all. A mean over no task is None.
 
     - average: the last stage's scores.
     - forgetting: a task's best score from its own stage to the last but one, minus its last.
     - backward transfer: a task's last score minus its score after its own stage.
-    - forward transfer: a task's score just before its own stage.
+    - forward transfer: a task's score just before its own stage, minus its score in `untrained`
+      (Lopez-Paz and Ranzato 2017).
     """
     last = matrix[-1]
-    forgetting, backward = [], []
+    forgetting, backward, forward = [], [], []
     for task, final in enumerate(last[: len(matrix) - 1]):
         own = matrix[task][task]
         if final is not None and own is not None:
             forgetting.append(max(_measured(row[task] for row in matrix[task:-1])) - final)
             backward.append(final - own)
+    for task, start in enumerate(untrained[1 : len(matrix)], 1):
+        if start is not None and (unlearned := matrix[task - 1][task]) is not None:
+            forward.append(unlearned - start)
     return {
         "average": _mean(last),
         "forgetting": _mean(forgetting),
         "backward_transfer": _mean(backward),
-        "forward_transfer": _mean(matrix[task - 1][task] for task in range(1, len(matrix))),
+        "forward_transfer": _mean(forward),
     }
 
 
-def results(data: Sequence[Mapping[str, Any]], stages: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The content of `results.json`, from the tasks' descriptions and the finished stages."""
+def results(
+    data: Sequence[Mapping[str, Any]], stages: Sequence[Mapping[str, Any]], split: str
+) -> dict[str, Any]:
+    """The content of `results.json`, from the tasks' descriptions and the stages that scored `split`."""
     tasks = [task["name"] for task in data]
-
-    def matrices(kind: str) -> dict[str, Matrix]:
-        metrics = dict.fromkeys(name for stage in stages for found in stage[kind].values() for name in found)
-        return {
-            metric: [[stage[kind].get(task, {}).get(metric) for task in tasks] for stage in stages]
+    evaluated = [from_record(stage, data, split) for stage in stages]
+    metrics = dict.fromkeys(metric for stage in evaluated for found in stage.values() for metric in found)
+    content: dict[str, Any] = {"tasks": tasks, "stages": [stage["name"] for stage in stages]}
+    for part, kind in enumerate(("scores", "standard_errors", "rows")):
+        content[kind] = {
+            metric: [
+                [found[part] if (found := stage.get(task, {}).get(metric)) else None for task in tasks]
+                for stage in evaluated
+            ]
             for metric in metrics
         }
+    untrained = stages[0].get("untrained", {}) if stages else {}
+    content["untrained"] = {name: [untrained.get(task, {}).get(name) for task in tasks] for name in metrics}
+    content["summary"] = {}
+    for metric, matrix in content["scores"].items():
+        content["summary"][metric] = summary = summarise(matrix, content["untrained"][metric])
+        last = list(final(content, metric).values())
+        if len(last) > 1 and not all(map(is_built_in, data)):
+            summary["average_over_rows"] = fmean([one.score for one in last], [one.rows for one in last])
+    return content | {"seconds": [stage["seconds"] for stage in stages]}
 
-    scores = matrices("scores")
-    return {
-        "tasks": tasks,
-        "stages": [stage["name"] for stage in stages],
-        "scores": scores,
-        "standard_errors": matrices("standard_errors"),
-        "summary": {metric: summarise(matrix) for metric, matrix in scores.items()},
-        "seconds": [stage["seconds"] for stage in stages],
-    }
+
+def with_rows(content: Mapping[str, Any], data: Sequence[Mapping[str, Any]], split: str) -> dict[str, Any]:
+    """A `results.json` without `rows`, made again from its scores. Its forward transfer was a raw score."""
+    stages = [
+        {"name": name, "seconds": seconds}
+        | {
+            kind: {
+                task: {k: m[stage][column] for k, m in content[kind].items() if m[stage][column] is not None}
+                for column, task in enumerate(content["tasks"])
+            }
+            for kind in ("scores", "standard_errors")
+        }
+        for stage, (name, seconds) in enumerate(zip(content["stages"], content["seconds"], strict=True))
+    ]
+    return results(data[: len(content["tasks"])], stages, split)
+
+
+def final(content: Mapping[str, Any], metric: str) -> dict[str, Estimate]:
+    """From `results.json`, each task's score after the last stage, if it has one."""
+    if metric not in content["scores"]:
+        return {}
+    columns = (content[kind][metric][-1] for kind in ("scores", "standard_errors", "rows"))
+    found = zip(content["tasks"], map(Estimate, *columns, strict=True), strict=True)
+    return {task: estimate for task, estimate in found if estimate.score is not None}
 
 
 def table(content: Mapping[str, Any]) -> str:
     """`results.json` as text. Metrics named `metric/detail` stay in the file."""
     blocks = []
-    for metric, matrix in content["scores"].items():
-        if "/" not in metric:
-            rows = [[f"after {stage}", *row] for stage, row in zip(content["stages"], matrix, strict=True)]
-            summary = ", ".join(
-                f"{name.replace('_', ' ')} {value:.2f}"
-                for name, value in content["summary"][metric].items()
-                if value is not None
-            )
-            grid = tabulate(rows, [metric, *content["tasks"]], floatfmt=".2f", missingval="-")
-            blocks.append(f"{grid}\n{summary}")
+    for metric in [metric for metric in content["scores"] if "/" not in metric]:
+        rows: list[list[Any]] = [
+            [f"after {stage}", *(None if score is None else f"{score:.2f}" for score in row)]
+            for stage, row in zip(content["stages"], content["scores"][metric], strict=True)
+        ]
+        last = final(content, metric)
+        rows.append(
+            ["its 95% interval", *(last[t].interval_text if t in last else None for t in content["tasks"])]
+        )
+        rows.append(["rows", *(last[task].rows if task in last else None for task in content["tasks"])])
+        margins = {"average": margin([*last.values()]), "average_over_rows": margin([*last.values()], True)}
+        summary = ", ".join(
+            f"{name.replace('_', ' ')} {value:z.2f}"
+            + (f" ± {margins[name]:.2f}" if margins.get(name) else "")
+            for name, value in sorted(content["summary"][metric].items(), key=lambda p: p[0] not in margins)
+            if value is not None
+        )
+        alignments = ["left", *["right"] * len(content["tasks"])]
+        grid = tabulate(
+            rows, [metric, *content["tasks"]], missingval="-", disable_numparse=True, colalign=alignments
+        )
+        blocks.append(f"{grid}\n{summary}")
     return "\n\n".join(blocks)
-
-
-def bootstrap_error(scores: Sequence[float], groups: Sequence[str], resamples: int = 1000) -> float:
-    """The standard error of the mean score. Rows with the same non-empty group are drawn together."""
-    units: dict[str | int, int] = {}
-    unit_N = [units.setdefault(group or row, len(units)) for row, group in enumerate(groups)]
-    total_U, size_U = np.bincount(unit_N, scores), np.bincount(unit_N)
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(units), size=len(units)) for _ in range(resamples))
-    return float(np.std([total_U[drawn].sum() / size_U[drawn].sum() for drawn in draws]))
 
 
 def _measured(values: Iterable[float | None]) -> list[float]:

@@ -3,24 +3,26 @@
 import hashlib
 import json
 import logging
-import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lifelong_jax import checkpoints
+from lifelong_jax import checkpoints, forgetting
 from lifelong_jax.checkpoints import Snapshot
+from lifelong_jax.estimates import Evaluation, to_record
 from lifelong_jax.interrupts import Alarm
-from lifelong_jax.learner import Evaluation, Learner, Method, Stage, State
+from lifelong_jax.learner import Learner, Method, Stage, State
 from lifelong_jax.metrics_log import MetricsLog
 from lifelong_jax.run_folder import RunFolder
 from lifelong_jax.saved import Saved
-from lifelong_jax.task import Task
+from lifelong_jax.task import Task, is_built_in
 from lifelong_jax.trainer import Trainer
 
 logger = logging.getLogger(__name__)
+
+type Save = Callable[[], None]
 
 
 @dataclass
@@ -32,86 +34,122 @@ class StageRunner:
     alarm: Alarm
     _seconds: dict[str, float] = field(default_factory=dict)
 
-    def run(self, before: Saved, tasks: Sequence[Task[Any]]) -> Saved:
-        """Teaches the tasks, going on from a checkpoint within this stage if there is one."""
+    def run(self, before: Saved, tasks: Sequence[Task[Any]], compare: bool = False) -> Saved:
+        """Teaches the tasks and saves the model, going on from a checkpoint within this stage if it can.
+
+        With `compare`, the earlier model's scores are recorded too, and a model that has lost a task is
+        not saved.
+        """
+        config = self.learner.config
+        public = all(map(is_built_in, before.data[: len(before.learned) + len(tasks)]))
+        stage = Stage(len(before.stages), tasks, config.seed, self.folder.write_rows, public)
+        self.folder.discard_replays(stage.index)
+        after = self._teach(before, stage, compare)
+        if compare and not (config.allow_forgetting or self.method.baseline):
+            try:
+                forgetting.check(after)
+            except forgetting.TaskLost:
+                self.folder.discard_unfinished()
+                self.folder.discard_replays(stage.index)
+                raise
+        after.save(self.folder)
+        self.folder.discard_unfinished()
+        if not public:
+            self.folder.discard_samples()
+        self.alarm.check(save=lambda: None)
+        return after
+
+    def _teach(self, before: Saved, stage: Stage, compare: bool) -> Saved:
         learner, config = self.learner, self.learner.config
-        stage = Stage(len(before.stages), tasks, config.seed, self.folder.write_rows)
         previous = before.stages[-1] if before.stages else {"log_lines": 0, "updates": 0}
         unfinished = self.folder.unfinished(_identity(stage, before))
-        resumed = checkpoints.newest(unfinished)
         self._seconds = {}
 
-        with self._timed("prepare"):
-            if resumed:
-                logger.info("Resuming within %s.", stage.name)
-                state = State(resumed.arrays["prepared"], resumed.record["facts"])
-            else:
-                state = self.method.prepare(learner, learner.prepare(before.state, stage), stage)
+        with self._timed("prepare"), self.alarm.at_once():
+            state = self.method.prepare(learner, learner.prepare(before.state, stage), stage)
             lesson = learner.lesson(state, stage)
 
-        with closing(MetricsLog(self.folder, (resumed.record if resumed else previous)["log_lines"])) as log:
+        resumed = checkpoints.newest_whole(unfinished)
+        logged = (
+            (resumed.record["log_lines"], stage.index)
+            if resumed
+            else (previous["log_lines"], stage.index - 1)
+        )
+        with closing(MetricsLog(self.folder, *logged)) as log:
 
             def write(kind: str, epoch: float, update: int, values: dict[str, float]) -> None:
                 log.write(kind, stage.index, epoch, previous["updates"] + update, values)
 
-            def score(model: State, epoch: int, save_between: bool) -> dict[str, Evaluation]:
-                found = {}
-                for task in self.scored:
-                    if save_between:
-                        self.alarm.check(save_progress)
-                    found[task.name] = learner.evaluate(model, task, config.score_split)
-                values = {f"{task}/{k}": v for task, one in found.items() for k, v in one.scores.items()}
-                write("scores", epoch, trainer.updates, values)
-                return found
+            def write_scores(found: dict[str, Evaluation]) -> None:
+                values = {f"{task}/{k}": one.score for task, each in found.items() for k, one in each.items()}
+                write("scores", trainer.epochs, trainer.updates, values)
 
             def after_epoch(epoch: int) -> None:
                 if config.eval_every_epoch:
-                    score(state.with_arrays(params=trainer.params), epoch, save_between=False)
+                    write_scores(self._evaluate(state.with_arrays(params=trainer.params), self.scored, save))
 
-            def save_progress() -> None:
+            def save() -> None:
+                """Without the prepared state: pseudo samples are text, and resuming makes them again."""
                 arrays, progress = trainer.snapshot()
-                record = {"facts": state.facts, "progress": progress, "log_lines": log.lines}
-                checkpoints.save(unfinished, Snapshot({"prepared": state.arrays, "trainer": arrays}, record))
+                record = {"progress": progress, "log_lines": log.lines}
+                checkpoints.save(unfinished, Snapshot({"trainer": arrays}, record))
 
             trainer = Trainer(lesson, state.params, config, learner.devices, stage.name, write)
             if resumed:
-                trainer.restore(Snapshot(resumed.arrays.pop("trainer"), resumed.record["progress"]))
+                logger.info("Resuming within %s.", stage.name)
+                trainer.restore(Snapshot(resumed.arrays["trainer"], resumed.record["progress"]))
+            del resumed
             with self._timed("train"):
                 for _ in trainer.run(after_epoch):
-                    self.alarm.check(save_progress)
-            with self._timed("consolidate"):
+                    self.alarm.check(save)
+            with self._timed("consolidate"), self.alarm.at_once(save):
                 trained = state.with_arrays(params=trainer.params)
                 trained = learner.consolidate(self.method.consolidate(learner, trained, stage), stage)
             with self._timed("evaluate"):
-                evaluations = score(trained, trainer.epochs, save_between=True)
+                evaluations = self._evaluate(trained, self.scored, save)
+                outcome = to_record(evaluations)
+                if not stage.index:  # Forward transfer is measured against these.
+                    later = self.scored[len(stage.tasks) :]
+                    outcome["untrained"] = to_record(self._evaluate(state, later, save))["scores"]
+                if compare:
+                    outcome |= self._compared(before, trained, stage, save)
+                write_scores(evaluations)
 
-        outcome = {
+        outcome |= {
             "name": stage.name,
-            "tasks": [task.name for task in tasks],
-            "scores": {task: dict(found.scores) for task, found in evaluations.items()},
-            "standard_errors": {task: dict(found.standard_errors) for task, found in evaluations.items()},
+            "tasks": [task.name for task in stage.tasks],
             "updates": previous["updates"] + trainer.updates,
             "log_lines": log.lines,
             "seconds": self._seconds,
         }
-        after = replace(before, state=trained, stages=[*before.stages, outcome])
-        self.folder.discard_other_replays(stage.file_name)
-        after.save(self.folder)
-        discard_unfinished(self.folder)
-        self.alarm.check(save=lambda: None)
-        return after
+        return replace(before, state=trained, stages=[*before.stages, outcome])
+
+    def _evaluate(self, model: State, tasks: Iterable[Task[Any]], save: Save) -> dict[str, Evaluation]:
+        found = {}
+        for task in tasks:
+            with self.alarm.at_once(save):
+                found[task.name] = self.learner.evaluate(model, task, self.learner.config.score_split)
+        return found
+
+    def _compared(self, before: Saved, trained: State, stage: Stage, save: Save) -> dict[str, Any]:
+        """The earlier model's scores, and for the tasks whose rows are gone, agreement with it."""
+        names = {task.name for task in self.scored}
+        known = {task: found for task, found in before.stages[-1]["scores"].items() if task in before.learned}
+        unknown = self._evaluate(before.state, [task for task in self.scored if task.name not in known], save)
+        gone = {
+            task["name"]: task["metric"] for task in before.data[: stage.index] if task["name"] not in names
+        }
+        agreement = {}
+        if gone and self.method.agreement:
+            with self.alarm.at_once(save):
+                agreement = self.method.agreement(self.learner, before.state, trained, stage, gone)
+        return {"before": known | to_record(unknown)["scores"], forgetting.AGREEMENT: to_record(agreement)}
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self._seconds[phase] = round(time.perf_counter() - start, 2)
-
-
-def discard_unfinished(folder: RunFolder) -> None:
-    if folder.writes:
-        for path in folder.unfinished("").parent.glob(folder.unfinished("*").name):
-            shutil.rmtree(path)
 
 
 def _identity(stage: Stage, before: Saved) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +15,13 @@ from ml_collections import ConfigDict
 from lifelong_jax import checkpoints
 from lifelong_jax.config import check_choice, check_shared
 from lifelong_jax.devices import Devices, is_primary
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, memory_explained
 from lifelong_jax.interrupts import Alarm
 from lifelong_jax.learner import Learner, Method, System
 from lifelong_jax.run_folder import RunFolder
 from lifelong_jax.saved import Saved, earlier_tasks, reopen_config
-from lifelong_jax.stage import StageRunner, discard_unfinished
-from lifelong_jax.task import SPLITS, Task
+from lifelong_jax.stage import StageRunner
+from lifelong_jax.task import SPLITS, Reading, Task
 
 # What `learn` may set for its one task.
 TASK_FIELDS = ("epochs", "batch_size", "learning_rate", "max_train_examples")
@@ -33,67 +33,143 @@ def train(system: System, config: ConfigDict, workdir: Path) -> Saved:
     """Trains `config.tasks` in order, or goes on where the same call stopped."""
     method = checked_method(system, config)
     devices = Devices.first(config.devices)
-    tasks = load_tasks(system, config)
-    settings, data = config.to_dict(), [task.describe() for task in tasks]
-
     folder = RunFolder(workdir, writes=is_primary())
+    # A folder that is no run yet is made only once the tasks have been read.
+    tasks = [] if workdir.exists() else load_tasks(system, config)
+
     with folder.locked():
-        if (workdir / "config.json").exists():
-            folder.check_same_run(settings, data)
+        snapshot = checkpoints.newest_whole(folder.finished)
+        saved = Saved.of(snapshot) if snapshot else None
+        record = _record(folder, saved)
+        if record or not tasks:
+            tasks = load_tasks(system, config, record["data"] if record else ())
+        settings, data = config.to_dict(), [task.describe() for task in tasks]
+        if record:
+            folder.check_same_run(record, settings, data)
+            data = [old | {"source": new["source"]} for old, new in zip(record["data"], data, strict=True)]
         learner = system.learner(config, devices)
-        if checkpoints.numbers(folder.finished):
-            saved = replace(Saved.read(folder), config=settings, data=data)
+        stages = [tasks] if method.joint else [[task] for task in tasks]
+        if saved:
+            if len(saved.stages) == len(stages):
+                Saved.read(folder)  # With nothing left to learn, only the newest checkpoint will do.
+            saved = replace(saved, config=settings, data=data)
             saved.publish(folder)
             logger.info("Resuming after %s.", saved.stages[-1]["name"])
         else:
             saved = Saved(learner.initial(), settings, data, [])
             folder.write_config(settings, data)
-        with _runner(learner, method, folder, tasks) as runner:
-            for stage_tasks in ([tasks] if method.joint else [[task] for task in tasks])[len(saved.stages) :]:
+        del snapshot
+        with _runner(system, learner, method, folder, tasks) as runner:
+            for stage_tasks in stages[len(saved.stages) :]:
                 saved = runner.run(saved, stage_tasks)
         return saved
 
 
-def learn(system: System, workdir: Path, source: str, overrides: Mapping[str, Any]) -> Saved:
-    """Adds a task to a finished run. Until it succeeds, the folder's model is the earlier one."""
-    folder = RunFolder(workdir, writes=is_primary())
-    config = reopen_config(system, folder.read("config.json")["config"], overrides, TASK_FIELDS)
-    method = checked_method(system, config)
-    if method.joint:
-        raise UserError(f"{config.method} trains on all tasks at once, so it cannot learn one more.")
-    devices = Devices.first(config.devices)
-    task = system.load_task(source, config, SPLITS)
+def _record(folder: RunFolder, saved: Saved | None) -> Mapping[str, Any] | None:
+    """The `config` and `data` that the folder's run was started with, or None if it has nothing to lose."""
+    written = folder.read_if_whole("config.json")
+    # A kill may leave the file a task behind the checkpoint, and damage may leave it a task ahead.
+    if saved and (written is None or len(written["data"]) <= len(saved.data)):
+        return {"config": saved.config, "data": saved.data}
+    begun = folder.finished.parent.exists() or (folder.path / "results.json").exists()
+    return written if begun else None
 
+
+def learn(
+    find_system: Callable[[str], System], workdir: Path, source: str, overrides: Mapping[str, Any]
+) -> Saved:
+    """Adds a task to a run. Until it succeeds, the folder's model is the earlier one."""
+    folder = RunFolder(workdir, writes=is_primary())
+    folder.check_is_run()
     with folder.locked():
         saved = Saved.read(folder)
-        if len(saved.learned) < len(saved.data):
-            raise UserError(f"{workdir} is not finished. Run its train command again, then learn.")
-        if task.describe()["fingerprints"] == saved.data[-1]["fingerprints"]:
+        system = find_system(saved.config["system"])
+        config = reopen_config(system, saved.config, overrides, TASK_FIELDS)
+        if config.method not in system.methods:
+            raise UserError(
+                f"Unknown method {config.method!r}: this run's config file added it. Import that file in "
+                "Python, and call api.learn."
+            )
+        method = checked_method(system, config)
+        if method.joint:
+            raise UserError(f"{config.method} trains on all tasks at once, so it cannot learn one more.")
+        devices = Devices.first(config.devices)
+        task = system.load_task(source, config, SPLITS)
+
+        learned, pending = saved.data[: len(saved.learned)], saved.data[len(saved.learned) :]
+        if _has_rows(system, config, task, learned[-1]):
             logger.info("The last task learned, %s, has these very rows; nothing to do.", saved.learned[-1])
             saved.publish(folder)
-            discard_unfinished(folder)
+            folder.discard_unfinished()
             return saved
-        scored = [*earlier_tasks(system, config, saved.data), _named_apart(task, saved.learned)]
+        if pending and _has_rows(system, config, task, pending[0]):
+            described, pending = pending[0] | {"source": task.source}, pending[1:]
+            task = replace(
+                system.load_task(source, config, SPLITS, Reading.of(described)), name=described["name"]
+            )
+        else:
+            saved = _without_pending(system, config, saved)
+            task, pending = _named_apart(task, saved.learned), []
+            described = task.describe()
         own = {field: config[field] for field in overrides if field in TASK_FIELDS}
+        sources = [*saved.config["tasks"][: len(learned)], source, *(later["source"] for later in pending)]
         saved = replace(
             saved,
-            config=saved.config | {"tasks": [*saved.config["tasks"], source]},
-            data=[*saved.data, scored[-1].describe() | ({"overrides": own} if own else {})],
+            config=saved.config | {"tasks": sources},
+            data=[*learned, described | ({"overrides": own} if own else {}), *pending],
         )
-        with _runner(system.learner(config, devices), method, folder, scored) as runner:
-            return runner.run(saved, scored[-1:])
+        scored = [*earlier_tasks(system, config, learned), task]
+        with _runner(system, system.learner(config, devices), method, folder, scored) as runner:
+            return runner.run(saved, [task], compare=True)
+
+
+def _has_rows(system: System, config: ConfigDict, task: Task[Any], described: Mapping[str, Any]) -> bool:
+    """Whether the task's files hold the rows that were recorded as `described`."""
+    if task.fingerprint("test") != described["fingerprints"]["test"]:
+        return False
+    if Reading.of(described) != Reading.TRAINING:
+        task = system.load_task(task.source, config, SPLITS, Reading.of(described))
+    return task.describe()["fingerprints"] == described["fingerprints"]
+
+
+def _without_pending(system: System, config: ConfigDict, saved: Saved) -> Saved:
+    """Drops the scores of the tasks that a `train` has yet to learn, but only if it no longer could."""
+    learned, pending = saved.learned, saved.data[len(saved.learned) :]
+    if not pending:
+        return saved
+    try:
+        task = system.load_task(pending[0]["source"], config, SPLITS)
+    except UserError:
+        task = None
+    if task and _has_rows(system, config, task, pending[0]):
+        raise UserError(
+            f"This run is not finished. Run its train command again, or first learn --task={task.source}."
+        )
+    names = ", ".join(later["name"] for later in pending)
+    logger.warning(
+        "The rows of %s are gone or changed, so the run goes on without: %s.", pending[0]["name"], names
+    )
+    stages = [
+        stage | {kind: {name: stage[kind][name] for name in learned if name in stage[kind]} for kind in kinds}
+        for stage in saved.stages
+        for kinds in [stage.keys() & {"scores", "untrained"}]
+    ]
+    return replace(saved, stages=stages)
 
 
 @contextmanager
 def _runner(
-    learner: Learner, method: Method, folder: RunFolder, scored: Sequence[Task[Any]]
+    system: System, learner: Learner, method: Method, folder: RunFolder, scored: Sequence[Task[Any]]
 ) -> Iterator[StageRunner]:
     logger.info("Running on %s, in %s.", learner.devices, learner.precision)
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("the run folder is ready")
-    with Alarm(learner.config.checkpoint_minutes).listening() as alarm:
+    with (
+        memory_explained(system.memory_advice(learner.config)),
+        Alarm(learner.config.checkpoint_minutes).listening() as alarm,
+    ):
         yield StageRunner(learner, method, folder, scored, alarm)
-    discard_unfinished(folder)
+    folder.discard_unfinished()
 
 
 def checked_method(system: System, config: ConfigDict) -> Method:
@@ -103,10 +179,15 @@ def checked_method(system: System, config: ConfigDict) -> Method:
     return system.methods[config.method]
 
 
-def load_tasks(system: System, config: ConfigDict) -> list[Task[Any]]:
+def load_tasks(
+    system: System, config: ConfigDict, recorded: Sequence[Mapping[str, Any]] = ()
+) -> list[Task[Any]]:
+    """`config.tasks`. Those that a run has `recorded` get the splits that they had."""
     tasks: list[Task[Any]] = []
-    for source in config.tasks:
-        tasks.append(_named_apart(system.load_task(source, config, SPLITS), [task.name for task in tasks]))
+    readings = itertools.chain(map(Reading.of, recorded), itertools.repeat(Reading.TRAINING))
+    for source, reading in zip(config.tasks, readings, strict=False):
+        task = system.load_task(source, config, SPLITS, reading)
+        tasks.append(_named_apart(task, [earlier.name for earlier in tasks]))
     return tasks
 
 

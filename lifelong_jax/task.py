@@ -1,12 +1,29 @@
 """One task of a stream, as read from its files."""
 
+import enum
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 SPLITS = ("train", "valid", "test")
+
+
+class Reading(enum.Enum):
+    """The rules by which a task's files become its splits."""
+
+    TRAINING = enum.auto()  # A missing split is held out of the training rows if the run will use it.
+    SCORING = enum.auto()  # Nothing of a user's files is held out or capped.
+    # For a task that was recorded without `split_rules`, and so must be divided as it was then: both
+    # missing splits are held out, and a file counts as labelled whatever its labels are.
+    FIRST_RULES = enum.auto()
+
+    @classmethod
+    def of(cls, described: Mapping[str, Any]) -> Reading:
+        """The rules that give a recorded task the rows that it had."""
+        return cls.TRAINING if "split_rules" in described else cls.FIRST_RULES
 
 
 @dataclass(frozen=True)
@@ -36,4 +53,10 @@ class Task[Row: tuple[Any, ...]]:
             "complete": self.complete,
             "sizes": {split: len(self.rows(split)) for split in SPLITS},
             "fingerprints": {split: self.fingerprint(split) for split in SPLITS},
+            "split_rules": 2,
         }
+
+
+def is_built_in(described: Mapping[str, Any]) -> bool:
+    """Whether a recorded task is public. The source of a user's files is their absolute path."""
+    return not (Path(described["source"]).is_absolute() or described["source"].startswith("tfds:"))

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from lifelong_jax.checkpoints import Snapshot
 from lifelong_jax.devices import Devices, fetch
 from lifelong_jax.dispatch import Dispatcher
-from lifelong_jax.errors import UserError
+from lifelong_jax.errors import UserError, retry_with
 from lifelong_jax.learner import Lesson
 from lifelong_jax.placement import Placement
 from lifelong_jax.progress import progress_bar
@@ -60,18 +60,18 @@ class Trainer:
         return int(self._state.step)
 
     def run(self, after_epoch: Callable[[int], None]) -> Iterator[None]:
-        """Trains to the end, yielding wherever `snapshot` may be called."""
+        """Trains to the end, yielding wherever `snapshot` may be called. `after_epoch` may call it too."""
         progress = self._progress
         dispatcher = Dispatcher(self._lesson, self._placement, self._state)
         while not progress.done:
+            if progress.epoch and not progress.batch:
+                after_epoch(progress.epoch)
             yield from self._run_epoch(dispatcher)
             progress.epoch, progress.batch = progress.epoch + 1, 0
             progress.done = self._validate() or progress.epoch == self._epochs
             if progress.done:
                 params = self._placement.put(self._best) if self._best else self.params
                 self._state, self._best = TrainState(params, (), self._state.step), {}
-            else:
-                after_epoch(progress.epoch)
 
     def _run_epoch(self, dispatcher: Dispatcher) -> Iterator[None]:
         progress, batches = self._progress, self._lesson.batches(self._progress.epoch)
@@ -104,7 +104,7 @@ class Trainer:
                 if not math.isfinite(metrics["loss"]):
                     raise UserError(
                         f"Training diverged on {self._name}: the loss is {metrics['loss']} in epoch "
-                        f"{self._progress.epoch + 1}. Lower learning_rate."
+                        f"{self._progress.epoch + 1}. {retry_with('a lower learning_rate')}"
                     )
                 self._progress.unlogged.append(metrics)
 

@@ -8,7 +8,7 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # The models are tiny, so compiling is most of the time.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes")
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
-os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # Matters only on an accelerator.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # For references, on an accelerator.
 os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".test_cache"))
 
 import pytest

@@ -8,6 +8,7 @@ import numpy as np
 from flax import linen as nn
 
 from lamal_jax.layers import Architecture, Attention, FeedForward, Layer
+from lamal_jax.pretrained import Weights
 from lifelong_jax.step import Tree
 
 PADDING = -1
@@ -48,9 +49,9 @@ def architecture(config: Mapping[str, Any]) -> Architecture:
 
 def params(weights: Mapping[str, np.ndarray], layers: int) -> Tree:
     # The original checkpoints name a norm's weights gamma and beta.
-    named = {
-        key.replace(".gamma", ".weight").replace(".beta", ".bias"): value for key, value in weights.items()
-    }
+    named = Weights(
+        (key.replace(".gamma", ".weight").replace(".beta", ".bias"), value) for key, value in weights.items()
+    )
 
     def dense(*names: str) -> Tree:
         return {

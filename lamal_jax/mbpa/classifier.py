@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from lamal_jax.mbpa.bert import BERT
+from lamal_jax.products import contract
 from lifelong_jax.step import AXIS, Metrics, TrainState, Tree, descend
 
 PROXIMITY = 0.001  # Weight of the squared distance from the trained weights, while adapting.
@@ -39,11 +40,13 @@ class Classifier:
         return jnp.asarray(bert.apply({"params": bert_params}, tokens_RL, rngs=rngs))
 
     def logits(self, params: Tree, tokens_RL: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        return self.encode(params["bert"], tokens_RL, key) @ params["head"]["kernel"] + params["head"]["bias"]
+        encoded_RD = self.encode(params["bert"], tokens_RL, key)
+        return contract("rd,dc->rc", encoded_RD, params["head"]["kernel"]) + params["head"]["bias"]
 
     def loss(self, params: Tree, rows: Rows, key: jax.Array | None = None) -> jax.Array:
         logits_RC = self.logits(params, rows.tokens_RL, key)
-        return rows.weights_R @ optax.softmax_cross_entropy_with_integer_labels(logits_RC, rows.labels_R)
+        losses_R = optax.softmax_cross_entropy_with_integer_labels(logits_RC, rows.labels_R)
+        return jnp.sum(rows.weights_R * losses_R)
 
     def step(self, state: TrainState, rows: Rows, constants: Tree) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(constants["seed"]), state.step)

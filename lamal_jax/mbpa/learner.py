@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from lamal_jax import pretrained
-from lamal_jax.evaluation import evaluate_answers
+from lamal_jax.evaluation import estimate
 from lamal_jax.layers import compute_dtype
 from lamal_jax.mbpa import bert
 from lamal_jax.mbpa.classifier import OPTIMIZER, Classifier, Rows
@@ -18,7 +18,8 @@ from lamal_jax.tasks import Example
 from lamal_jax.vocabulary import open_tokenizer
 from lifelong_jax.devices import SPLIT, WHOLE, Devices, fetch
 from lifelong_jax.errors import UserError
-from lifelong_jax.learner import Batch, Evaluation, LazyBatches, Lesson, Stage, State
+from lifelong_jax.estimates import Evaluation
+from lifelong_jax.learner import Batch, LazyBatches, Lesson, Stage, State
 from lifelong_jax.progress import progress_bar
 from lifelong_jax.task import Task
 
@@ -110,11 +111,10 @@ class MbpaLearner:
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        plain = evaluate_answers(
-            task, rows, self._answers(state, rows, adapt=False), "score/without_adaptation"
-        )
-        adapted = evaluate_answers(task, rows, self._answers(state, rows, adapt=True))
-        return Evaluation(*({**one, **other} for one, other in zip(adapted, plain, strict=True)))
+        return {
+            name: estimate(task.metric, self._answers(state, rows, adapt), rows)
+            for name, adapt in (("score", True), ("score/without_adaptation", False))
+        }
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
         return [{"answer": answer} for answer in self._answers(state, inputs, adapt=True)]

@@ -9,16 +9,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from lamal_jax.tasks import answers
 from lamal_jax.tasks.example import FIELD_OPTIONS, Example, Fields, identity
 from lamal_jax.tasks.public import CLASSES, PARSERS
 from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test, read_squad
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.files import text
+from lifelong_jax.files import inputs, text
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
+from lifelong_jax.files.labels import Readers, labelled
 from lifelong_jax.files.sources import SHARED_OPTIONS, Folder, Source, find_folder
 from lifelong_jax.files.splits import FIXED_SEED, Splits, sample
-from lifelong_jax.files.tables import TABLE_SUFFIXES, opening, read_records, read_table
-from lifelong_jax.task import SPLITS, Task
+from lifelong_jax.files.tables import opening, read_records
+from lifelong_jax.task import SPLITS, Reading, Task
 
 __all__ = ["BUILT_IN", "DEMO", "METRICS", "OPTIONS", "Example", "as_input", "dataset", "load", "read_inputs"]
 
@@ -33,43 +35,68 @@ CLASSIFICATION_SIZES = {"train": 115_000, "test": 7_600}
 _USUAL_FIELDS = Fields()
 _log = logging.getLogger(__name__)
 
-type Readers = dict[str, Callable[[], Sequence[Example]]]
 
-
-def load(source: str, config: ConfigDict, splits: Collection[str] = SPLITS) -> Task[Example]:
+def load(
+    source: str, config: ConfigDict, splits: Collection[str] = SPLITS, reading: Reading = Reading.TRAINING
+) -> Task[Example]:
     """The task that a name, a path or `tfds:NAME` stands for; docs/data.md lists the options."""
     parsed = Source.parse(source)
     if parsed.place in PARSERS:
-        return _load_public(parsed, config, splits)
+        return _load_public(parsed, config, splits, reading)
+    readers: Readers[Example]
     if parsed.place.startswith("tfds:"):
         from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
 
         parsed.check([*SHARED_OPTIONS, *OPTIONS, *(f"{split}_split" for split in SPLITS)])
-        options, metric = parsed.options, ""
+        options, metric, own = parsed.options, "", False
         name = options.get("name") or re.sub(r"\W+", "_", parsed.place.removeprefix("tfds:"))
         readers = builders.tfds_readers(parsed.place, options, Fields.from_options(options).example)
     else:
         folder = find_folder(parsed, BUILT_IN, OPTIONS)
-        parsed, name, options = folder.source, folder.name, folder.options
+        parsed, name, options, own = folder.source, folder.name, folder.options, parsed.place not in DEMO
         metric = LAMOL_METRICS.get(folder.prefix, "")
         readers = {split: partial(_read_file, folder, split) for split in folder.files}
-    metric = _chosen_metric(options) or metric
+    if reading != Reading.FIRST_RULES:
+        readers = labelled(name, readers, lambda row: row.answers[0], splits)
     seed = FIXED_SEED if parsed.place in DEMO else config.seed
-    data = Splits(name, readers, identity, seed, options.get("hold_out"))
-    rows = data.capped(config, splits)
-    metric = metric or _default_metric(data.whole("test"))
+    used = _used_splits(config, options, readers, reading)
+    data = Splits(name, readers, identity, seed, options.get("hold_out"), used)
+    whole_file = own and reading == Reading.SCORING
+    rows = data.every_row(config.score_split) if whole_file else data.capped(config, splits)
+
+    metric = _chosen_metric(options) or metric
+    if reading == Reading.FIRST_RULES:
+        metric = metric or answers.first_default_metric(data.whole("test"))
+    else:
+        # Uncapped, so that a cap does not change the metric.
+        read = rows[config.score_split] if whole_file else [r for split in splits for r in data.whole(split)]
+        metric = metric or answers.default_metric(read)
+        answers.check(name, metric, read)
     return Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], metric)
+
+
+def _used_splits(
+    config: ConfigDict, options: Mapping[str, str], files: Collection[str], reading: Reading
+) -> Collection[str]:
+    """LAMAL trains for a fixed number of epochs, so it reads validation rows only to score them."""
+    asked_for = "hold_out" in options and "test" in files  # The option can mean no other split.
+    tuning = config.score_split == "valid"
+    return SPLITS if asked_for or tuning or reading == Reading.FIRST_RULES else ("train", "test")
 
 
 def dataset(name: str, data_dir: str = "") -> Dataset[Example]:
     return Dataset(catalogue()[name], PARSERS[name], Example, find_data_dir(data_dir))
 
 
-def _load_public(source: Source, config: ConfigDict, splits: Collection[str]) -> Task[Example]:
+def _load_public(
+    source: Source, config: ConfigDict, splits: Collection[str], reading: Reading
+) -> Task[Example]:
     source.check([*SHARED_OPTIONS, "metric"])
     public, options = dataset(source.place, config.data_dir), source.options
     name, metric = options.get("name") or source.place, _chosen_metric(options) or public.entry.metric
-    readers: Readers = {split: cache(reader) for split, reader in public.readers().items()}
+    readers: dict[str, Callable[[], Sequence[Example]]] = {
+        split: cache(reader) for split, reader in public.readers().items()
+    }
     wanted = set(splits)
     if source.place in CLASSES:
         readers = _drawn(readers, wanted)
@@ -82,20 +109,23 @@ def _load_public(source: Source, config: ConfigDict, splits: Collection[str]) ->
         # The paper trains on all of SQuAD, so nothing is held out of it unless the user asks.
         _log.info("%s has no valid split. Name it %s?hold_out=0.05 to hold one out.", name, source.place)
         readers["valid"], wanted = list, wanted - {"valid"}
-    rows = Splits(name, readers, identity, FIXED_SEED, options.get("hold_out")).capped(config, wanted)
+    used = _used_splits(config, options, readers, reading)
+    rows = Splits(name, readers, identity, FIXED_SEED, options.get("hold_out"), used).capped(config, wanted)
+    if metric != public.entry.metric and reading != Reading.FIRST_RULES:
+        answers.check(name, metric, rows[config.score_split])
     # Our draw from a classification set has the paper's sizes, but is not the paper's own.
     complete = source.place not in CLASSES and metric == public.entry.metric and public.is_published(rows)
     return Task(name, str(source), rows["train"], rows["valid"], rows["test"], metric, complete)
 
 
-def _drawn(readers: Readers, wanted: set[str]) -> Readers:
+def _drawn(readers: Readers[Example], wanted: set[str]) -> dict[str, Callable[[], Sequence[Example]]]:
     """The paper's sampling. Validation rows come from what it leaves of the training file."""
 
     @cache
     def draw(split: str) -> tuple[Sequence[Example], Sequence[Example]]:
         return sample(readers[split](), CLASSIFICATION_SIZES[split], f"{FIXED_SEED} draw {split}")
 
-    drawn: Readers = {"train": lambda: draw("train")[0], "test": lambda: draw("test")[0]}
+    drawn = {"train": lambda: draw("train")[0], "test": lambda: draw("test")[0]}
     if wanted - {"test"} and (spare := draw("train")[1]):
         drawn["valid"] = lambda: sample(spare, CLASSIFICATION_SIZES["test"], f"{FIXED_SEED} draw valid")[0]
     return drawn
@@ -122,13 +152,6 @@ def _chosen_metric(options: Mapping[str, str]) -> str:
     return metric
 
 
-def _default_metric(test: Sequence[Example]) -> str:
-    """Exact match for labels, word overlap for free text. Only test rows decide, since they outlive train."""
-    answers = {example.answers[0] for example in test}
-    labels = 2 * len(answers) <= len(test) and len(answers) <= 200
-    return "em" if labels or not any(" " in answer for answer in answers) else "nf1"
-
-
 def as_input(value: str | Mapping[str, Any], fields: Fields = _USUAL_FIELDS) -> Example:
     """A string is a context with no question. A mapping has `context` (or `text`) and `question`."""
     if isinstance(value, str):
@@ -138,16 +161,13 @@ def as_input(value: str | Mapping[str, Any], fields: Fields = _USUAL_FIELDS) -> 
     return fields.input(text.as_record(value))
 
 
-def read_inputs(path: Path | None) -> Iterator[Example]:
-    """Streams one input for each table row, or for each line of JSONL or plain text, blank ones too.
+def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Example]:
+    """Streams the inputs of `predict`, as `inputs.read` describes.
 
     The path may end in options, as in `reviews.csv?context_column=body&question=Good or bad?`.
     """
     source = Source.parse(str(path)) if path else Source("")
     source.check(("question", "context_column", "question_column", "quoting"))
-    path, fields = Path(source.place) if path else None, Fields.from_options(source.options)
-    if path and path.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(
-            path, fields.input, [fields.context + fields.question], source.options.get("quoting", "csv")
-        )
-    return text.read_inputs(path, partial(as_input, fields=fields))
+    fields = Fields.from_options(source.options)
+    make = partial(as_input, fields=fields)
+    return inputs.read(source, make, fields.context + fields.question, before_waiting)

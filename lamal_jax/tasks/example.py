@@ -67,6 +67,17 @@ class Fields:
     def input(self, record: Record) -> Example:
         if not any(name in record for name in self.context + self.question):
             raise UserError(f"no {self.context[0]} or question among the fields ({', '.join(record)})")
+        if not any(name in record for name in self.context):
+            for name, value in record.items():
+                if (
+                    name not in self.question + self.answer
+                    and isinstance(value, str)
+                    and " " in value.strip()
+                ):
+                    raise UserError(
+                        f"the text in {name!r} would not be read. Call that field context, or add "
+                        f"?context_column={name} to the file's name; if it is no context, remove it"
+                    )
         context, question = self._prompt(record)
         return Example(context, question or self.default_question, ())
 

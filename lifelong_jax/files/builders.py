@@ -18,13 +18,14 @@ from filelock import FileLock
 from tensorflow_datasets.core import file_adapters, registered, visibility
 from tensorflow_datasets.core.download import downloader
 
-from lifelong_jax.errors import UserError, unknown
+from lifelong_jax.errors import UserError, first_line, unknown
 from lifelong_jax.files.catalogue import Dataset, sha256_of
 from lifelong_jax.files.text import Record, column_key, convert
 from lifelong_jax.paths import cache_dir
 
 # Raise it when a parser's output changes, so that cached builds are made again.
 _VERSION = "1.0.0"
+STALL_SECONDS = 30  # A download fails after this long without a byte.
 _TFDS_SPLITS = {"train": ("train",), "valid": ("validation", "valid", "dev"), "test": ("test",)}
 
 _log = logging.getLogger(__name__)
@@ -33,6 +34,9 @@ _log = logging.getLogger(__name__)
 visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
 # With the library's ten, a machine that is offline waits for minutes before it is told so.
 downloader.MAX_RETRIES = 2
+# It has no setting for a timeout, and without one a stalled server is waited for without end.
+_open_url = downloader._open_url
+downloader._open_url = lambda url, **options: _open_url(url, timeout=STALL_SECONDS, **options)
 # In 4.9.10 the Parquet writer silently skips rows before every batch but the first, so a shard is one batch.
 file_adapters.ParquetFileAdapter._BATCH_SIZE = 2**30
 # It warns about every data set that is not built yet.
@@ -106,6 +110,8 @@ def _cause(error: BaseException) -> str:
     text = str(error)
     if "IncompleteRead" in text:
         return "it was cut off"
+    if "timed out" in text:
+        return f"the server sent nothing for {STALL_SECONDS} seconds"
     if "checksum" in text:
         return "it has the wrong checksum"
     found = re.search(r"HTTP code: \d+|(?<=\] )[A-Za-z ]+", text)
@@ -150,7 +156,7 @@ def _records(built: tfds.core.DatasetBuilder, split: str) -> Sequence[Mapping[st
     try:
         records = built.as_data_source(split)
     except (NotImplementedError, ValueError, OSError) as error:
-        raise UserError(f"Cannot read {built.data_dir} ({_first_line(error)}). {advice}") from None
+        raise UserError(f"Cannot read {built.data_dir} ({first_line(error)}). {advice}") from None
     if len(records) != (written := built.info.splits[split].num_examples):
         raise UserError(f"{built.data_dir} holds {len(records)} of its {written} {split} rows. {advice}")
     return records
@@ -182,7 +188,7 @@ def tfds_readers[Row](
             "tensorflow-datasets name", name, tfds.list_builders(with_community_datasets=False)
         ) from None
     except Exception as error:  # Each data set runs its own code, and may raise anything.
-        raise UserError(f"tensorflow-datasets cannot prepare {name}: {_first_line(error)}") from None
+        raise UserError(f"tensorflow-datasets cannot prepare {name}: {first_line(error)}") from None
     chosen = {split: options[f"{split}_split"] for split in _TFDS_SPLITS if f"{split}_split" in options}
     for theirs in chosen.values():
         if theirs not in built.info.splits:
@@ -190,10 +196,6 @@ def tfds_readers[Row](
     free = set(built.info.splits) - set(chosen.values())
     usual = {split: theirs for split, names in _TFDS_SPLITS.items() for theirs in names if theirs in free}
     return {split: partial(_read_tfds, built, theirs, make) for split, theirs in (usual | chosen).items()}
-
-
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _read_tfds[Row](built: tfds.core.DatasetBuilder, split: str, make: Callable[[Record], Row]) -> list[Row]:

@@ -56,8 +56,8 @@ def sample[Row](rows: Sequence[Row], size: int, seed: str) -> tuple[Sequence[Row
 class Splits[Row: tuple[Any, ...]]:
     """A task's three splits, each read when it is first needed.
 
-    `readers` has the splits that exist. The others are held out of train, where rows with the same
-    `identity` (one dialogue, or one input written twice) all go to the same side.
+    `readers` has the splits that exist. Those of the others that are `used` are held out of train, where
+    rows with the same `identity` (one dialogue, or one input written twice) all go to the same side.
     """
 
     def __init__(
@@ -67,16 +67,19 @@ class Splits[Row: tuple[Any, ...]]:
         identity: Callable[[Row], Hashable],
         seed: int,
         hold_out: str | None = None,
+        used: Collection[str] = SPLITS,
     ) -> None:
         self._name, self._identity, self._seed = name, identity, seed
         self._readers = {split: cache(reader) for split, reader in readers.items()}
         self._share = _parse_share(hold_out)
-        self._missing = [split for split in ("test", "valid") if split not in readers]
+        self._missing = [split for split in ("test", "valid") if split in used and split not in readers]
         self._from_train: dict[str, Sequence[Row]] = {}
 
     def whole(self, split: str) -> Sequence[Row]:
         if split in self._readers and (split != "train" or not self._missing):
             return self._read(split)
+        if split not in ("train", *self._missing):
+            return ()
         if "train" not in self._readers:
             also = "" if split == "train" else ", and no train file to hold such rows out of"
             raise UserError(f"Task {self._name} has no {split} file{also}.")
@@ -91,6 +94,13 @@ class Splits[Row: tuple[Any, ...]]:
                 sample(self.whole(split), size, f"{self._seed} {split}")[0] if split in wanted else ()
             )
         return rows
+
+    def every_row(self, split: str) -> dict[str, Sequence[Row]]:
+        """A whole file as `split`: its own if there is one, else the least likely to have been learned."""
+        there = next(name for name in (split, "test", "valid", "train") if name in self._readers)
+        if there != split and len(self._readers) > 1:
+            _log.info("%s has no %s split: scoring its %s rows.", self._name, split, there)
+        return dict.fromkeys(SPLITS, ()) | {split: self._read(there)}
 
     def _read(self, split: str) -> Sequence[Row]:
         rows = self._readers[split]()

@@ -31,13 +31,21 @@ _log = logging.getLogger(__name__)
 
 
 def read_cells(
-    path: Path, lines: Iterable[tuple[int, str]], delimiter: str = ",", quoting: str = "csv"
+    path: Path,
+    lines: Iterable[tuple[int, str]],
+    delimiter: str = ",",
+    quoting: str = "csv",
+    blank_rows: bool = False,
 ) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of the line that it starts on."""
+    """The rows, each with the number of the line that it starts on.
+
+    Blank ones are passed over unless `blank_rows` is set. Empty lines at the file's end are never rows.
+    """
     if quoting not in _QUOTING:
         raise unknown("quoting", quoting, _QUOTING)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     numbers: list[int] = []
+    empty_lines: list[int] = []
 
     def texts() -> Iterator[str]:
         for number, line in lines:
@@ -47,7 +55,11 @@ def read_cells(
     style = {"delimiter": delimiter, "quoting": _QUOTING[quoting], "skipinitialspace": True, "strict": True}
     try:
         for cells in csv.reader(texts(), **style):  # type: ignore[arg-type]
-            if any(map(str.strip, cells)):
+            if blank_rows and not cells:
+                empty_lines.append(numbers[0])
+            elif blank_rows or any(map(str.strip, cells)):
+                while empty_lines:
+                    yield empty_lines.pop(0), []
                 yield numbers[0], cells
             numbers.clear()
     except csv.Error as error:
@@ -56,37 +68,44 @@ def read_cells(
 
 
 def _find_header(
-    path: Path, head: Sequence[tuple[int, str]], wanted: Sequence[Collection[str]]
-) -> tuple[int, str]:
-    """The position and delimiter of the first line that has a column from each set of names."""
+    path: Path, lines: Iterator[tuple[int, str]], wanted: Sequence[Collection[str]]
+) -> tuple[tuple[int, str], str]:
+    """Reads up to the first line that has a column from each set of names: that line, and its delimiter."""
     delimiters = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-    for position, (_, line) in enumerate(head):
+    titled = False
+    for number, line in islice(lines, _HEADER_WITHIN_LINES):
         for delimiter in sorted(delimiters, key=line.count, reverse=True):
             names = {column_key(cell.strip().strip('"')) for cell in line.split(delimiter)}
             if all(names.intersection(choices) for choices in wanted):
-                return position, delimiter
+                if titled:
+                    _log.info("%s: the header is on line %d; the lines above it are not rows.", path, number)
+                return (number, line), delimiter
+        titled |= bool(line.strip(_DELIMITERS + " "))
     needs = " and ".join(f"a column called {' or '.join(choices)}" for choices in wanted)
     raise UserError(f"{path} has no header line with {needs}. Add one, or name the columns in the options.")
 
 
 def read_table[Made](
-    path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
+    path: Path,
+    lines: Iterator[tuple[int, str]],
+    make: Callable[[Record], Made],
+    wanted: Sequence[Collection[str]],
+    quoting: str = "csv",
+    blank_rows: bool = False,
 ) -> Iterator[Made]:
     """Streams the rows under the header, which is the line with a column from each set in `wanted`."""
-    lines = read_lines(path)
-    head = list(islice(lines, _HEADER_WITHIN_LINES))
-    position, delimiter = _find_header(path, head, wanted)
-    if any(line.strip(_DELIMITERS + " ") for _, line in head[:position]):
-        _log.info("%s: the header is on line %d; the lines above it are not rows.", path, position + 1)
-    rows = read_cells(path, chain(head[position:], lines), delimiter, quoting)
+    header, delimiter = _find_header(path, lines, wanted)
+    rows = read_cells(path, chain([header], lines), delimiter, quoting, blank_rows)
     names = [column_key(cell) for cell in next(rows)[1]]
     while not names[-1]:
         names.pop()
     for name in names:
         if name and names.count(name) > 1:
-            raise broken(path, position + 1, f"two columns are called {name!r}")
+            raise broken(path, header[0], f"two columns are called {name!r}")
 
     def from_cells(cells: list[str]) -> Made:
+        if blank_rows and not any(map(str.strip, cells)):
+            cells = [""] * len(names)
         if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             hint = f"; put quotes around text that holds {delimiter!r}" if len(cells) > len(names) else ""
             raise UserError(f"{len(cells)} fields where the header has {len(names)}{hint}")
@@ -128,7 +147,7 @@ def read_records[Made](
 ) -> Iterator[Made]:
     """The rows of a table, of a JSON list of objects, or of JSONL."""
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(path, make, wanted, quoting)
+        return read_table(path, read_lines(path), make, wanted, quoting)
     return read_json_list(path, make) if opening(path).startswith("[") else read_jsonl(path, make)
 
 

@@ -2,18 +2,17 @@
 
 import json
 import re
-import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 from lifelong_jax.errors import UserError
 
 MAX_LINE_CHARACTERS = 1_000_000
+TOO_LONG = f"it is over the limit of {MAX_LINE_CHARACTERS:,} characters"
 JSONL_SUFFIXES = (".jsonl", ".ndjson")
 
 type Record = Mapping[str, Any]
@@ -28,23 +27,23 @@ def name_of(path: Path | None) -> str:
 
 
 @contextmanager
-def _opened(path: Path | None) -> Iterator[TextIO]:
+def _opened(path: Path) -> Iterator[TextIO]:
     try:
-        with open(path or sys.stdin.fileno(), encoding="utf-8-sig", closefd=path is not None) as file:
+        with path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
-        raise UserError(f"{name_of(path)} is not UTF-8 text. Save it as UTF-8.") from None
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
-        raise UserError(f"Cannot read {name_of(path)}: {error.strerror}.") from None
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_lines(path: Path | None) -> Iterator[tuple[int, str]]:
-    """Streams numbered lines without their ends. None is standard input."""
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Streams numbered lines without their ends."""
     with _opened(path) as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
             line = line.removesuffix("\n")
             if len(line) > MAX_LINE_CHARACTERS:
-                raise broken(path, number, f"it is over the limit of {MAX_LINE_CHARACTERS:,} characters")
+                raise broken(path, number, TOO_LONG)
             yield number, line
 
 
@@ -110,24 +109,3 @@ def as_text(value: Any, field: str) -> str:
     except UnicodeEncodeError:
         raise UserError(f"{field} holds half of a surrogate pair") from None
     return _NO_BREAK_SPACE.sub(" ", unicodedata.normalize("NFC", value)).strip()
-
-
-def read_inputs[Made](path: Path | None, make: Callable[[str | Record], Made]) -> Iterator[Made]:
-    """Exactly one result for each line, blank ones too, of a JSONL or plain text file.
-
-    A suffix of .jsonl or .txt says which it is. Otherwise it is JSONL if it opens with a brace.
-    """
-    suffix = path.suffix.lower() if path else ""
-    lines = read_lines(path)
-    for first in lines:
-        if first[1].strip():
-            break
-        yield make("")
-    else:
-        return
-
-    def from_json(line: str) -> Made:
-        return make(parse_record(line) if line.strip() else "")
-
-    is_json = suffix in (*JSONL_SUFFIXES, ".json") or (suffix != ".txt" and first[1].lstrip()[0] == "{")
-    yield from convert(path, chain([first], lines), from_json if is_json else make)

@@ -2,19 +2,24 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import filelock
 import jinja2
 
+from lifelong_jax.errors import UserError
 from lifelong_jax.report import pages
 from lifelong_jax.report.canvas import Picture, styled
 from lifelong_jax.report.runs import find_runs
 from lifelong_jax.report.tables import shown
+from lifelong_jax.run_folder import write_whole
 
-__all__ = ["write"]
+__all__ = ["check_is_ours", "write"]
+
+# In the head of every page that any release has written, and unlikely in any other.
+_SIGNATURE = b"tr.paper td { padding-top: 0; border-top: 0; color: #667085; }"
 
 
 def write(folders: Sequence[Path], output: Path) -> str:
@@ -31,12 +36,34 @@ def write(folders: Sequence[Path], output: Path) -> str:
     }
     page = replace(page, sections=sections)
 
-    folder = output / "report"
+    folder, files = output / "report", dict(_files(page))
+    check_is_ours(output, files)
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):  # The processes of one sweep may finish together.
-        _replace_files(folder, dict(_files(page)))
-        (output / "report.html").write_text(_html(page), encoding="utf-8")
+        _replace_files(folder, files)
+        write_whole(output / "report.html", _html(page))
     return "\n\n".join([*(table.markdown() for table in page.headline if table.rows), *page.notices])
+
+
+def check_is_ours(output: Path, names: Iterable[str] = ()) -> None:
+    """Refuses if `report.html`, or one of these files in `report/`, is there and no report wrote it."""
+    page, folder = output / "report.html", output / "report"
+    taken = [folder / name for name in sorted({*names} - _listed(folder))]
+    if not (page.is_file() and _SIGNATURE in page.read_bytes()):
+        taken.append(page)
+    if not folder.is_dir():
+        taken.append(folder)
+    for path in taken:
+        if path.exists(follow_symlinks=False):
+            raise UserError(
+                f"{path} is not from a report, and would be overwritten. Move it, or choose another folder."
+            )
+
+
+def _listed(folder: Path) -> set[str]:
+    """The files that the last report wrote."""
+    listing = folder / ".files"
+    return set(listing.read_text(encoding="utf-8").splitlines()) if listing.is_file() else set()
 
 
 def _files(page: pages.Page) -> Iterator[tuple[str, bytes]]:
@@ -52,14 +79,15 @@ def _files(page: pages.Page) -> Iterator[tuple[str, bytes]]:
 
 def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
     """Removes what an earlier report wrote, so that no stale table is left, and nothing else."""
-    listing = folder / ".files"
-    earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
-    for file in folder.iterdir():
+    # A file is listed from before it is written until after it is removed, wherever the process dies.
+    listing, earlier = folder / ".files", _listed(folder)
+    write_whole(listing, "\n".join(sorted(earlier | files.keys())))
+    for file in list(folder.iterdir()):
         if file.name in earlier:
             file.unlink()
-    listing.write_text("\n".join(files), encoding="utf-8")
     for name, content in files.items():
         (folder / name).write_bytes(content)
+    write_whole(listing, "\n".join(files))
 
 
 def _html(page: pages.Page) -> str:

@@ -47,7 +47,8 @@ def of_one(run: Run) -> Page:
     }
     subtitle = f"{_systems([run])}, method {run.config['method']}, on {as_text(run.tasks)}"
     notices = [] if run.finished else ["This run is not finished. Its train command resumes it."]
-    return Page(run.path.name.replace(",", ", "), subtitle, notices, [run_tables.summary(run)], sections)
+    headline = [run_tables.summary(run), run_tables.task_scores(run)]
+    return Page(run.path.name.replace(",", ", "), subtitle, notices, headline, sections)
 
 
 def of_several(runs: Sequence[Run]) -> Page:
@@ -64,6 +65,7 @@ def of_several(runs: Sequence[Run]) -> Page:
             *(sweep_figures.against(comparison, field) for field in varied),
             sweep_figures.side_by_side(comparison),
             *(sweep_tables.final_scores(comparison, metric) for metric in metrics),
+            sweep_tables.task_scores(comparison),
         ]
         sections["Training"] = list(sweep_figures.through_training(comparison))
     usual = _settings(comparison.usual, "Settings, unless a row names another value")

@@ -36,6 +36,7 @@ def heat_map(run: Run) -> Picture:
     if not numbered:
         canvas.figure.colorbar(mesh, ax=canvas.panels, aspect=40, fraction=0.03, pad=0.01)
     note = "Each column is a task, scored after every stage. A column that fades downwards was forgotten."
+    note += " The table of each task has the rows and intervals."
     return canvas.finish("heat_map", "Score matrix", note)
 
 

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lifelong_jax.report.papers import published
-from lifelong_jax.report.runs import Run, read_rows, usable_share
+from lifelong_jax.report.runs import Run, usable_share
 from lifelong_jax.report.settings import Setting, unique
 from lifelong_jax.report.tables import Cell, Table
+from lifelong_jax.run_folder import read_rows
+from lifelong_jax.task import is_built_in
 
 INTERVAL = "95% interval (±)"
+OVER_ROWS = "average over rows"
 _SUMMARIES = ("forgetting", "backward_transfer", "forward_transfer")
 _SAMPLES_PER_STAGE = 12
 
@@ -20,8 +23,13 @@ def summary(run: Run) -> Table:
     for metric in run.metrics:
         theirs = next(iter(published(setting, metric).values()), None)
         others = [run.summary(metric, name) for name in _SUMMARIES]
-        rows.append([metric, run.summary(metric), run.interval(metric), theirs, *others])
-    header = ["metric", "average", INTERVAL, "paper", *(name.replace("_", " ") for name in _SUMMARIES)]
+        over_rows = run.summary(metric, "average_over_rows")
+        pooled = [over_rows, None if over_rows is None else run.interval(metric, over_rows=True)]
+        rows.append(
+            [metric, run.summary(metric), run.interval(metric), run.rows(metric), *pooled, theirs, *others]
+        )
+    header = ["metric", "average", INTERVAL, "rows", OVER_ROWS, f"its {INTERVAL}", "paper"]
+    header += [name.replace("_", " ") for name in _SUMMARIES]
     notes = [f"The average is over each task's {split_name(run)} score after the last stage."]
     if not run.finished:
         done = len(run.results["stages"])
@@ -31,6 +39,17 @@ def summary(run: Run) -> Table:
     if sources:
         notes.append(f"Paper: {', '.join(sources)}.")
     return Table("summary", "Summary", header, rows, " ".join(notes)).without_empty_columns()
+
+
+def task_scores(run: Run) -> Table:
+    rows: list[list[Cell]] = [
+        [task, metric, found.score, *(found.interval or (None, None)), found.rows]
+        for metric in run.metrics
+        for task, found in run.final(metric).items()
+    ]
+    header = ["task", "metric", "score", "95% from", "to", "rows"]
+    table = Table("task_scores", "Each task after the last stage", header, rows, folded=len(rows) > 30)
+    return table.without_empty_columns()
 
 
 def split_name(run: Run) -> str:
@@ -61,17 +80,12 @@ def replay_yield(run: Run) -> Table:
 
 def replay_samples(run: Run) -> Table:
     rows: list[list[Cell]] = []
-    withheld = 0
-    for file in run.replay_files():
-        every = list(read_rows(file))
-        samples = [row for row in every if not row.get("withheld")]
-        withheld += len(every) - len(samples)
+    for file in run.replay_files() if all(map(is_built_in, run.data)) else ():
+        samples = [row for row in read_rows(file, {"task": str | None}) if row.keys() >= {"prompt", "answer"}]
         count = min(_SAMPLES_PER_STAGE, len(samples))
         chosen = (samples[number * len(samples) // count] for number in range(count))
         rows += ([file.stem, _task(row), row["prompt"], row["answer"]] for row in chosen)
     note = f"Up to {_SAMPLES_PER_STAGE} a stage, evenly spaced through the files in replay/."
-    if withheld:
-        note += f" Withheld there, since they may repeat a training row: {withheld:,}."
     header = ["stage", "for task", "prompt", "answer"]
     return Table("replay_samples", "Samples", header, rows, note, folded=len(rows) > 50)
 

@@ -1,19 +1,19 @@
 """Reading run folders, finished or not."""
 
-import json
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 from lifelong_jax import scores
 from lifelong_jax.errors import UserError
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.estimates import Estimate, margin
+from lifelong_jax.run_folder import RunFolder, read_log, read_rows
 
 type Curve = dict[float, float]  # By position in the stream: stage i runs from i to i + 1.
+
+_COUNTS: dict[str, Any] = {"task": str | None, "asked": int, "drawn": int, "kept": int, "rejected": dict}
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,10 @@ class Run:
     def read(cls, path: Path) -> Run:
         folder = RunFolder(path)
         saved = folder.read("config.json")
-        scored = (path / "results.json").exists()
-        results = folder.read("results.json") if scored else scores.results(saved["data"], [])
+        scored, split = (path / "results.json").exists(), saved["config"]["score_split"]
+        results = folder.read("results.json") if scored else scores.results(saved["data"], [], split)
+        if "rows" not in results:
+            results = scores.with_rows(results, saved["data"], split)
         return cls(path, saved["config"], saved["data"], results)
 
     @property
@@ -57,20 +59,18 @@ class Run:
         """Tasks whose rows were gone when the last stage was scored."""
         return [task for task in self.tasks if not any(task in self.final(metric) for metric in self.metrics)]
 
-    def final(self, metric: str, kind: str = "scores") -> dict[str, float]:
-        matrix = self.results.get(kind, {}).get(metric)
-        pairs = zip(self.tasks, matrix[-1], strict=True) if matrix else ()
-        return {task: value for task, value in pairs if value is not None}
+    def final(self, metric: str) -> dict[str, Estimate]:
+        return scores.final(self.results, metric)
 
     def summary(self, metric: str, name: str = "average") -> float | None:
         return self.results["summary"].get(metric, {}).get(name)
 
-    def interval(self, metric: str) -> float | None:
-        """Half the width of the average's 95% interval. Tasks have separate rows, so their variances add."""
-        errors = self.final(metric, "standard_errors")
-        if not errors or errors.keys() != self.final(metric).keys():
-            return None
-        return NormalDist().inv_cdf(0.975) * math.hypot(*errors.values()) / len(errors)
+    def interval(self, metric: str, over_rows: bool = False) -> float | None:
+        """Half the width of the average's 95% interval."""
+        return margin(list(self.final(metric).values()), over_rows)
+
+    def rows(self, metric: str) -> int:
+        return sum(estimate.rows for estimate in self.final(metric).values())
 
     def score_curve(self, task: str, metric: str) -> Curve:
         matrix, column = self.results["scores"].get(metric, ()), self.tasks.index(task)
@@ -86,7 +86,7 @@ class Run:
     @cached_property
     def _curves(self) -> dict[str, dict[str, Curve]]:
         # A `learn` that failed leaves lines of a stage that the run does not have.
-        rows = [row for row in read_rows(self.path / "metrics.jsonl") if row["stage"] < len(self.stages)]
+        rows = [row for row in read_log(self.path / "metrics.jsonl") if row["stage"] < len(self.stages)]
         epochs = {row["stage"]: row["epoch"] for row in rows}
         epochs[len(self.results["stages"])] = self.config["epochs"]
         curves: dict[str, dict[str, Curve]] = {}
@@ -99,7 +99,7 @@ class Run:
     @cached_property
     def replay_counts(self) -> list[dict[str, Any]]:
         files = self.replay_files("counts")
-        return [{"stage": file.stem, **row} for file in files for row in read_rows(file)]
+        return [{"stage": file.stem, **row} for file in files for row in read_rows(file, _COUNTS)]
 
     def replay_files(self, folder: str = "") -> list[Path]:
         files = (self.path / "replay" / folder).glob("[0-9]*-*.jsonl")
@@ -111,15 +111,6 @@ def usable_share(counts: Sequence[Mapping[str, Any]]) -> float | None:
     drawn = sum(row["drawn"] for row in counts)
     usable = sum(row["kept"] + row["rejected"].get("surplus", 0) for row in counts)
     return 100 * usable / drawn if drawn else None
-
-
-def read_rows(file: Path) -> Iterator[dict[str, Any]]:
-    """A line without its newline is still being written, and is left out."""
-    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1] if file.exists() else (), 1):
-        try:
-            yield json.loads(line)
-        except ValueError:
-            raise UserError(f"{file} is damaged at line {number}.") from None
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:

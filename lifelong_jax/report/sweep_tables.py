@@ -1,10 +1,12 @@
 """The tables that compare runs."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from lifelong_jax.estimates import Estimate
 from lifelong_jax.report.papers import published
-from lifelong_jax.report.run_tables import INTERVAL, split_name
+from lifelong_jax.report.run_tables import INTERVAL, OVER_ROWS, split_name
 from lifelong_jax.report.runs import Run, usable_share
 from lifelong_jax.report.settings import Comparison, Setting, as_text, folder_names, unique
 from lifelong_jax.report.tables import Cell, Spread, Table, spread
@@ -14,7 +16,10 @@ def summary(comparison: Comparison) -> Table:
     several = len(comparison.metrics) > 1
     header = ["setting", "seeds"]
     for metric in comparison.metrics:
-        header += [metric, *(f"{metric} {name}" if several else name for name in (INTERVAL, "paper"))]
+        header += [
+            metric,
+            *(f"{metric} {name}" if several else name for name in (INTERVAL, "rows", OVER_ROWS, "paper")),
+        ]
     header += [f"{comparison.metrics[0]} forgetting" if several else "forgetting", "yield (%)"]
     rows, sources = [], []
     for setting in comparison.settings:
@@ -24,7 +29,8 @@ def summary(comparison: Comparison) -> Table:
             interval = spread(run.interval(metric) for run in setting.runs)
             theirs = list(published(setting, metric).items())[:1]
             sources += [source for source, _ in theirs]
-            row += [setting.summary(metric), interval and interval.mean, theirs[0][1] if theirs else None]
+            row += [setting.summary(metric), interval and interval.mean, setting.runs[0].rows(metric) or None]
+            row += [setting.summary(metric, "average_over_rows"), theirs[0][1] if theirs else None]
         row.append(setting.summary(comparison.metrics[0], "forgetting"))
         rows.append([*row, spread(usable_share(run.replay_counts) for run in setting.runs)])
     note = _note(comparison) + (f" Paper: {', '.join(sorted(set(sources)))}." if sources else "")
@@ -73,12 +79,35 @@ def final_scores(comparison: Comparison, metric: str) -> Table:
     rows: list[list[Cell]] = [
         [
             comparison.label(setting),
-            *(spread(run.final(metric).get(task) for run in setting.runs) for task in comparison.tasks),
+            *(spread(one.score for one in _estimates(setting, metric, task)) for task in comparison.tasks),
         ]
         for setting in comparison.settings
     ]
     title = f"{metric} of each task after the last stage"
     return Table(f"final_{metric}", title, ["setting", *comparison.tasks], rows, folded=len(rows) > 12)
+
+
+def task_scores(comparison: Comparison) -> Table:
+    rows: list[list[Cell]] = []
+    for setting, metric, task in itertools.product(comparison.settings, comparison.metrics, comparison.tasks):
+        if found := _estimates(setting, metric, task):
+            ends = [spread(one.interval[end] if one.interval else None for one in found) for end in (0, 1)]
+            named: list[Cell] = [comparison.label(setting), task, metric]
+            rows.append(
+                [
+                    *named,
+                    spread(one.score for one in found),
+                    *(end and end.mean for end in ends),
+                    found[0].rows,
+                ]
+            )
+    header = ["setting", "task", "metric", "score", "95% from", "to", "rows"]
+    note = "An interval is over the task's rows, and is the mean of the seeds' own."
+    return Table("task_scores", "Each task's rows and interval", header, rows, note, len(rows) > 12)
+
+
+def _estimates(setting: Setting, metric: str, task: str) -> list[Estimate]:
+    return [found for run in setting.runs if (found := run.final(metric).get(task))]
 
 
 def run_list(runs: Sequence[Run]) -> Table:

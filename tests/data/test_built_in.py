@@ -159,7 +159,7 @@ def test_squad_is_held_out_of_only_if_it_is_a_subset_or_the_user_asks(write, set
         {"context": str(i), "qas": [{"question": "q", "answers": [{"text": "a"}]}]} for i in range(20)
     ]
     files = {f"squad/{split}-v1.1.json": {"data": [{"paragraphs": paragraphs}]} for split in ("train", "dev")}
-    config = settings(data_dir=write(files))
+    config = settings(data_dir=write(files), score_split="valid")
 
     def extent(source):
         task = lamal.load(source, config)

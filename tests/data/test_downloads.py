@@ -63,6 +63,9 @@ def publish(monkeypatch):
             self.send_header("Content-Length", str(len(body) + server.missing_bytes))
             self.end_headers()
             self.wfile.write(body)
+            if server.stalls:
+                self.wfile.flush()
+                self.rfile.read(1)  # Until the client hangs up.
 
         def log_message(self, *args):
             pass
@@ -71,7 +74,7 @@ def publish(monkeypatch):
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
     def publish_files(name, files):
-        server.files, server.missing_bytes = dict(files), 0
+        server.files, server.missing_bytes, server.stalls = dict(files), 0, False
         sums = {file: hashlib.sha256(body).hexdigest() for file, body in files.items()}
         address = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setitem(
@@ -132,13 +135,18 @@ def test_an_archive_is_unpacked(publish, settings):
     ]
 
 
-@pytest.mark.parametrize("cause", ["wrong checksum", "cut off", "404", "refused"])
-def test_a_bad_download_says_what_to_fetch_and_leaves_nothing(publish, settings, tmp_path, cause):
+@pytest.mark.parametrize("cause", ["wrong checksum", "cut off", "sent nothing", "404", "refused"])
+def test_a_bad_download_says_what_to_fetch_and_leaves_nothing(
+    publish, settings, tmp_path, monkeypatch, cause
+):
     server = publish("sst", SST)
     if cause == "wrong checksum":
         server.files["dev_binary_sent.csv"] += b"1,one more\n"
     elif cause == "cut off":
         server.missing_bytes = 100
+    elif cause == "sent nothing":
+        server.missing_bytes, server.stalls = 100, True
+        monkeypatch.setattr(builders, "STALL_SECONDS", 0.5)
     elif cause == "404":
         server.files.clear()
     else:
@@ -191,7 +199,7 @@ def test_a_tfds_source_maps_fields_and_splits(settings):
     with pytest.raises(UserError, match="test, row 1: no answer"):
         lamal.load(source, settings())
     task = lamal.load(source + "&test_split=validation", settings())
-    assert (task.name, len(task.train), len(task.valid)) == ("toy_reviews", 9, 1)
+    assert (task.name, len(task.train), len(task.valid)) == ("toy_reviews", 10, 0)
     assert task.test[1] == lamal.Example("validation 1", "Good or bad?", ("good",))
     assert lamal.load(task.source, settings()) == task
 
@@ -210,7 +218,7 @@ def test_the_librarys_own_squad_builder(publish, settings, monkeypatch):
     module = sys.modules[tfds.builder_cls("squad").__module__]
     monkeypatch.setattr(module, "_URL", f"http://127.0.0.1:{server.server_port}/")
     task = lamal.load("tfds:squad/v1.1?answer_column=answers.text&test_split=validation", settings())
-    assert (len(task.train), len(task.valid), task.metric) == (225, 25, "em")
+    assert (len(task.train), len(task.valid), task.metric) == (250, 0, "em")
     assert sorted(task.test) == sorted(
         lamal.Example("In York.", f"Where {i}?", ("In York", "In")) for i in range(250)
     )

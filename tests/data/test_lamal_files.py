@@ -4,9 +4,6 @@ import csv
 import io
 import json
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given
@@ -14,7 +11,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from lamal_jax.metrics import score
-from lamal_jax.tasks import Example, as_input, load, read_inputs
+from lamal_jax.tasks import Example, as_input, load
 from lifelong_jax.errors import UserError
 
 ROWS = [Example("Café, ouvert", "", ("NA",)), Example("東京", "", ("1",))]
@@ -105,10 +102,45 @@ def test_options_come_from_task_json_and_the_source(write, settings, monkeypatch
 
 @pytest.mark.parametrize(
     ("answers", "metric"),
-    [(["very good", "good"] * 2, "em"), (["-1", "1"], "em"), (["in York", "at noon", "two"], "nf1")],
+    [
+        (["very good", "good"] * 2, "em"),
+        (["-1", "1"], "em"),
+        (["urgent", "not urgent", "grade A+", "grade A-"], "em"),
+        (["I would like to close my account", "I would like to open an account"] * 2, "em"),
+        (["in York", "at noon", "two"], "nf1"),
+        (["They will meet at twelve.", "It takes place in the north."], "nf1"),
+    ],
 )
 def test_the_default_metric_suits_the_answers(read, answers, metric):
-    assert read({"test.jsonl": [{"text": "x", "answer": answer} for answer in answers]}).metric == metric
+    rows = [{"text": f"{n} meet in York at noon", "answer": answer} for n, answer in enumerate(answers)]
+    assert read({"test.jsonl": rows}).metric == metric
+
+
+def test_labels_are_told_by_all_rows_and_not_the_few_held_out(write, settings):
+    labels = ["very positive", "very negative", "not urgent", "urgent", "grade A+", "grade A-"]
+    rows = [{"text": f"row {n} is {labels[n % 6]}", "label": labels[n % 6]} for n in range(30)]
+    assert load(str(write({"train.jsonl": rows})), settings(max_train_examples=2)).metric == "em"
+
+
+@pytest.mark.parametrize(
+    ("answers", "options", "message"),
+    [
+        ([[1, 0, 0], [0, 1, 1]], "", "one-hot or multi-label"),
+        ([[True, False], [False, True]], "", "one-hot or multi-label"),
+        ([[0.9, 0.1], [0.3, 0.7]], "", "one-hot or multi-label"),
+        (["1/0", "0/1"], "?answer_separator=/", "one-hot or multi-label"),
+        (["town: Ghent;", "day: Monday"], "?metric=dsem", "'day: Monday' is no dialogue state"),
+        (["none", "; phone"], "?metric=dsem", "no answer sets a slot"),
+    ],
+)
+def test_answers_under_which_anything_would_score_are_refused(read, answers, options, message):
+    with pytest.raises(UserError, match=message):
+        read({"test.jsonl": [{"text": "x", "label": answer} for answer in answers]}, options)
+
+
+def test_several_spellings_of_a_number_are_alternatives(read):
+    rows = [{"text": "x", "answer": answer} for answer in ([4, "four"], ["1", "1", "1.0"])]
+    assert read({"test.jsonl": rows}).test[0].answers == ("4", "four")
 
 
 def squad(*paragraphs):
@@ -146,31 +178,6 @@ def test_lamol_folders_pair_with_their_answer_files(read):
         ("hi", "en_1"),
     ]
     assert score("lfem", ["select goal from table"], wikisql.test) == [100]
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "expected"),
-    [
-        ("in.txt", "\n{a}\n\nb", [("", ""), ("{a}", ""), ("", ""), ("b", "")]),
-        ("in", '{"text": "a", "question": "q"}\n\n', [("a", "q"), ("", "")]),
-        ("in.csv", "text\na\n\nb\n", [("a", ""), ("b", "")]),
-        ("in.csv?question=q&context_column=body", "id,body\n1,a\n2,\n", [("a", "q"), ("", "q")]),
-        ("in.txt?question=q", "a\n", [("a", "q")]),
-    ],
-)
-def test_inputs(write, name, content, expected):
-    folder = write({name.partition("?")[0]: content})
-    assert [row[:2] for row in read_inputs(Path(folder, name))] == expected
-
-
-def test_standard_input_is_read_as_it_arrives():
-    code = "from lamal_jax.tasks import read_inputs; print(ascii(next(read_inputs(None)).context))"
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as process:
-        process.stdin.write("é\n".encode())
-        process.stdin.flush()
-        assert process.stdout.readline().strip() == rb"'\xe9'"
 
 
 def test_a_context_under_an_unknown_name_is_pointed_out(read, caplog):

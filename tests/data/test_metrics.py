@@ -20,6 +20,10 @@ from lamal_jax.tasks.sql import encode_query
 TAGS = st.sampled_from(["O", "O", "B-a", "I-a", "B-b-c", "I-b-c", "E-a", "S-a"])
 
 
+def slu_scores(*arguments):
+    return {metric: found.score for metric, found in slu.estimate(*arguments).items()}
+
+
 @given(st.lists(TAGS, max_size=12))
 def test_spans_agree_with_seqeval(tags):
     assert slu.spans(tags) == [(label, start, end + 1) for label, start, end in get_entities(tags)]
@@ -30,15 +34,15 @@ def test_slot_f1_agrees_with_seqeval(rows):
     gold, predicted = ([[pair[side] for pair in row] for row in rows] for side in (0, 1))
     utterances = [Utterance(("w",) * len(tags), tuple(tags), None) for tags in gold]
     expected = 100 * f1_score(gold, predicted, zero_division=0)
-    assert slu.score(utterances, predicted, [None] * len(rows)) == {"slot_f1": pytest.approx(expected)}
+    assert slu_scores(utterances, predicted, [None] * len(rows)) == {"slot_f1": pytest.approx(expected)}
 
 
 def test_semantic_accuracy_needs_the_intent_and_every_tag():
     gold = [Utterance(("to", "york"), ("O", "B-to"), "go")] * 4
     tags = [["O", "B-to"], ["O", "B-to"], ["O", "I-to"], ["O", "O"]]
-    scores = slu.score(gold, tags, ["go", "stay", "go", "go"])
+    scores = slu_scores(gold, tags, ["go", "stay", "go", "go"])
     assert scores == pytest.approx({"slot_f1": 600 / 7, "intent_accuracy": 75, "semantic_accuracy": 25})
-    assert slu.score([Utterance(("hi",), None, "greet")], [[]], ["greet"]) == {"intent_accuracy": 100}
+    assert slu_scores([Utterance(("hi",), None, "greet")], [[]], ["greet"]) == {"intent_accuracy": 100}
 
 
 def test_nf1_agrees_with_the_squad_scorer():
@@ -75,6 +79,12 @@ def test_dsem_carries_errors_through_a_dialogue_and_ignores_requests():
     ]
     examples = [Example("", "", (gold,), group) for group, gold, _, _ in turns]
     assert score("dsem", [turn[2] for turn in turns], examples) == [turn[3] for turn in turns]
+
+
+@pytest.mark.parametrize("gold", ["none", "; phone", "town: Ghent", "food : thai ;"])
+@pytest.mark.parametrize("nonsense", ["Mos Mos await", "", "Mos Mos; await"])
+def test_dsem_gives_nonsense_nothing(gold, nonsense):
+    assert score("dsem", [nonsense, gold], [Example("", "", (gold,))] * 2) == [0, 100]
 
 
 @pytest.mark.parametrize(

@@ -132,6 +132,21 @@ def test_pretrained_bert_matches_live_pytorch():
     np.testing.assert_allclose(our_bert(name), torch_bert(name), atol=1e-3)
 
 
+@downloads
+def test_bfloat16_changes_few_of_gpt2s_greedy_tokens():
+    config, _, weights = pretrained.read(REAL["gpt2"], "gpt2", "transformer.")
+    params = pretrained.gpt2_params(weights, config["n_layer"])
+    tokens, size = np.random.default_rng(0).integers(2000, size=(8, 64)), len(params["tokens"])
+
+    def greedy(dtype):
+        network = GPT2(pretrained.gpt2_architecture(config), dtype)
+        hidden, _ = jax.jit(network.apply)({"params": params}, tokens, np.tile(np.arange(64), (8, 1)))
+        table = head.output_table(jnp.asarray(params["tokens"]), size, dtype)
+        return head.logits(hidden.reshape(tokens.size, -1), table, size).argmax(1)
+
+    assert np.mean(greedy(jnp.bfloat16) != greedy(jnp.float32)) < 0.03
+
+
 def test_chunked_head_matches_optax():
     keys = jax.random.split(jax.random.key(0), 4)
     hidden, table = jax.random.normal(keys[0], (4, 5, 8)), jax.random.normal(keys[1], (64, 8))

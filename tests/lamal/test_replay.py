@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lamal_jax import replay, tasks
+from lamal_jax import generator, replay, tasks
 from lamal_jax.config import defaults
 from lamal_jax.methods import METHODS
 from lamal_jax.tasks import Example
+from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Stage
 from lifelong_jax.task import Task
 
@@ -24,8 +25,8 @@ PLACES, REVIEWS = (tasks.load(name, defaults()) for name in ("demo_places", "dem
 def replayed(prepared):
     """Replays REVIEWS and PLACES before a third task, with the given draws in place of the model's."""
 
-    def run(reviews, **settings):
-        learner, state, stage = prepared(REVIEWS.train, task_tokens=True, **settings)
+    def run(reviews, greedy=None, public=True, **settings):
+        learner, state, stage = prepared(REVIEWS.train, task_tokens=True, **{"keep_samples": True} | settings)
         state = METHODS["lamal"].consolidate(learner, state, stage)
         stage = Stage(1, [PLACES], seed=0)
         state = METHODS["lamal"].consolidate(learner, learner.prepare(state, stage), stage)
@@ -40,19 +41,19 @@ def replayed(prepared):
                 for token in special.get(part) or vocabulary.encode([part])[0]
             ]
 
-        scripts = [itertools.cycle(reviews), (written(row) for row in PLACES.test)]
+        scripts = [itertools.cycle(reviews), itertools.cycle(map(written, PLACES.test))]
         first = vocabulary.task_token(0)
 
         def generate(params, requests, top_k, title):
-            if top_k == 1:  # The answer repeats the prompt.
-                return [[*request.prompt[:-1], vocabulary.eos] for request in requests]
+            if top_k == 1:
+                return [tokens(greedy(vocabulary.decode(request.prompt))) for request in requests]
             return [tokens(next(scripts[request.prompt[0] - first])) for request in requests]
 
         model = dataclasses.replace(model, decoder=SimpleNamespace(generate=generate))
-        stage = Stage(2, [Task("new", "new", REVIEWS.train[:40])], 0, files.__setitem__)
-        (_, samples), _ = replay.pseudo_samples(model, state, stage, learner.config)
+        stage = Stage(2, [Task("new", "new", REVIEWS.train[:40])], 0, files.__setitem__, public)
+        (_, samples), *_ = replay.pseudo_samples(model, state, stage, learner.config)
         answers = [vocabulary.decode(sample.answer) for sample in samples]
-        return answers, files["replay/03-new.jsonl"], files["replay/counts/03-new.jsonl"][0]
+        return answers, files.get("replay/03-new.jsonl"), files["replay/counts/03-new.jsonl"][0]
 
     return run
 
@@ -77,30 +78,79 @@ def test_checked_replay_draws_until_the_share_is_full(replayed):
 
 
 def test_the_budget_is_bounded_and_few_samples_are_repeated(replayed):
-    answers, _, counts = replayed(["a|ANS|same|EOS"], checked_replay=True)
-    assert (answers, counts["drawn"], counts["kept"]) == (["same"] * 4, replay.LEAST_DRAWS, 1)
+    answers, _, counts = replayed(["the|ANS|positive|EOS"], checked_replay=True)
+    assert (answers, counts["drawn"], counts["kept"]) == (["positive"] * 4, generator.LEAST_DRAWS, 1)
 
 
 @pytest.mark.parametrize(("checked", "shown"), [(False, 1), (True, 4)])
 def test_checked_replay_repeats_a_low_gammas_samples(replayed, checked, shown):
-    answers, _, counts = replayed(["a|ANS|one|EOS", "b|ANS|two|EOS"], checked_replay=checked, gamma=0.05)
-    assert (answers, counts["asked"], counts["kept"]) == (["one"] * shown, 1, 1)
+    answers, _, counts = replayed(
+        ["the|ANS|positive|EOS", "is|ANS|negative|EOS"], checked_replay=checked, gamma=0.05
+    )
+    assert (answers, counts["asked"], counts["kept"]) == (["positive"] * shown, 1, 1)
 
 
 def test_greedy_answers_replace_the_sampled_ones(replayed):
-    drawn = ["a|ANS|x|EOS", "b|ANS|x|EOS"]
-    answers, rows, _ = replayed(drawn, greedy_answers=True)
+    answers, rows, _ = replayed(["a|ANS|x|EOS", "b|ANS|x|EOS"], "{}|EOS".format, greedy_answers=True)
     assert answers == ["a", "b", "a", "b"]
-    assert all(row["answer"] == row["prompt"] for row in rows if "prompt" in row)
+    assert all(row["answer"] == row["prompt"] for row in rows)
 
 
-def test_a_recited_context_is_replayed_but_not_written_down(replayed):
-    seen, fresh = REVIEWS.train[0], REVIEWS.test[0]
-    drawn = [written(seen), written(seen._replace(question="Why?")), f"What? {seen.context}|ANS|x|EOS"]
-    answers, rows, _ = replayed([*drawn, written(fresh)])
-    assert len(answers) == 4
-    assert rows[:3] == [{"task": "task", "withheld": True}] * 3
-    assert rows[3]["prompt"] == f"{fresh.context} {fresh.question}"
+@pytest.mark.parametrize(
+    ("answer", "fault"),
+    [
+        ("positive", "unfinished"),
+        ("EOS", "empty"),
+        ("positive|ANS|positive|EOS", "not one ANS"),
+        (f"{PLACES.train[0].context} {PLACES.train[0].question}|EOS", "another task's"),
+    ],
+)
+def test_a_greedy_answer_is_screened_as_the_sample_was(replayed, answer, fault):
+    bad = REVIEWS.test[1].context
+    answers, rows, counts = replayed(
+        [written(row) for row in REVIEWS.test],
+        lambda prompt: answer if prompt.startswith(bad) else "negative|EOS",
+        checked_replay=True,
+        reject_chaos=True,
+        greedy_answers=True,
+        gamma=1.0,
+    )
+    assert (answers, counts["rejected"][fault]) == (["negative"] * 20, 1)
+    assert not any(row["prompt"].startswith(bad) for row in rows)
+
+
+GARBAGE = "§§ ¿¿ ÿÿ ¶¶ ±± ¾¾|ANS|µµ|EOS"
+
+
+def test_garbage_is_no_replay_and_the_advice_can_be_followed(replayed, caplog):
+    with pytest.raises(UserError, match=r"'garbled': 64.*--config.allow_forgetting"):
+        replayed([GARBAGE], checked_replay=True, allow_forgetting=False)
+    answers, _, counts = replayed([GARBAGE], checked_replay=True, allow_forgetting=True)
+    assert counts["kept"] == 0 and "would be forgotten" in caplog.text
+    assert answers == [row.answers[0] for row in PLACES.test[:4]]  # The other task keeps its replay.
+
+
+def test_a_task_that_resembles_another_is_still_replayed(replayed, monkeypatch):
+    monkeypatch.setattr(generator, "foreignness", lambda tokens, *profiles: 100.0 + len(tokens))
+    drawn = [GARBAGE, *(written(row) for row in REVIEWS.test)]
+    answers, rows, counts = replayed(drawn, checked_replay=True, reject_chaos=True, allow_forgetting=False)
+    assert len(answers) == 4 and set(answers) <= {row.answers[0] for row in REVIEWS.test}
+    assert counts["kept"] + sum(counts["rejected"].values()) == counts["drawn"]
+    assert {row["prompt"] for row in rows[:4]} <= {f"{row.context} {row.question}" for row in REVIEWS.test}
+
+
+@pytest.mark.parametrize(("keep", "public"), [(False, True), (True, False)])
+def test_text_is_written_only_if_it_is_asked_for_and_public(replayed, keep, public):
+    _, rows, counts = replayed(["a|ANS|one|EOS"], public=public, keep_samples=keep)
+    assert (rows, counts["kept"]) == (None, 4)
+
+
+def test_a_small_task_is_repeated_and_gets_replay_to_match(prepared):
+    learner, state, stage = prepared(REVIEWS.train[:8], min_updates=48, batch_size=8, epochs=3)
+    assert len(learner.lesson(state, stage).batches(0)) == 16
+    assert replay.share_size(learner.config, 1.0, stage, 2) == 64
+    learner, state, stage = prepared(REVIEWS.train, min_updates=48, batch_size=8, epochs=3)
+    assert len(learner.lesson(state, stage).batches(0)) == 20
 
 
 def test_real_replay_keeps_a_bounded_memory_of_real_rows(prepared):

@@ -55,7 +55,7 @@ def write_run(path, tasks, matrices, system="lamal", complete=False, errors=None
         shared_defaults(system).to_dict() | DEFAULTS[system] | {"tasks": tasks} | fields, data
     )
     if stages:
-        folder.write("results.json", scores.results(data, stages))
+        folder.write("results.json", scores.results(data, stages, "test"))
     return path
 
 

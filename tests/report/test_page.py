@@ -62,7 +62,7 @@ def test_one_run_is_one_self_contained_page_with_users_text_as_text(make_run):
     folder = RunFolder(run)
     folder.write_rows("metrics.jsonl", [line("train", 0, 1, loss=2.0), line("validation", 0, 1, score=50)])
     sample = {"task": None, "prompt": "<script>alert(1)</script>", "answer": "=1+1"}
-    folder.write_rows("replay/02-x.jsonl", [sample, {"task": None, "withheld": True}])
+    folder.write_rows("replay/02-x.jsonl", [sample])
     counts = {"task": None, "asked": 2, "drawn": 12, "kept": 2, "rejected": {"empty": 9, "surplus": 1}}
     folder.write_rows("replay/counts/02-x.jsonl", [counts])
 
@@ -172,3 +172,33 @@ def test_no_text_in_a_csv_file_starts_a_formula(text):
     header, row = csv.reader(io.StringIO(content), quoting=csv.QUOTE_NONNUMERIC)
     assert row == [header[0], -1.5] and row[0] in (shown(text), f"'{shown(text)}")
     assert not row[0].lstrip().startswith(("=", "+", "-", "@"))
+
+
+@pytest.mark.parametrize("name", ["report.html", "report/summary.md", "report/heat_map.png", "report"])
+def test_a_users_file_is_never_overwritten(make_run, tmp_path, name):
+    output = tmp_path / "out"
+    (output / name).parent.mkdir(parents=True)
+    (output / name).write_text("mine")
+    with pytest.raises(UserError, match="would be overwritten"):
+        write(make_run(["a"], 1), output=output)
+    assert [file.read_text() for file in output.rglob("*") if file.is_file()] == ["mine"]
+
+
+def test_a_page_that_took_the_reports_place_stays(make_run):
+    write(run := make_run(["a"], 1))
+    (run / "report.html").write_text("mine")
+    with pytest.raises(UserError, match="would be overwritten"):
+        write(run)
+
+
+def test_each_task_has_its_rows_and_interval(make_run):
+    runs = [make_run(["a", "b"], 100, errors=[0, 0], rows=15, seed=seed) for seed in (0, 1)]
+    for folders in (runs[:1], runs):
+        write(*folders)
+        table = (runs[0] / "report/task_scores.csv").read_text(encoding="utf-8-sig")
+        _, row = csv.DictReader(table.splitlines())
+        assert (row["task"], row["rows"], float(row["95% from"])) == (
+            "b",
+            "3",
+            pytest.approx(37.96, abs=0.01),
+        )

@@ -41,7 +41,8 @@ def test_seeds_give_a_mean_and_a_sample_standard_deviation(make_run):
 
 
 def test_the_interval_adds_variances_over_tasks(make_run):
-    assert Run.read(make_run(["a", "b"], 50, errors=[3, 4])).interval("score") == pytest.approx(4.9, abs=1e-3)
+    many = make_run(["a", "b"], 50, errors=[3, 4], rows=10**7)
+    assert Run.read(many).interval("score") == pytest.approx(4.9, abs=1e-3)
     assert Run.read(make_run(["a", "b"], 50, errors=[3])).interval("score") is None
 
 

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from lifelong_cli.main import main
 from tests import streams
 
 
@@ -38,3 +39,15 @@ def finished(tasks, tiny_gpt2, tmp_path_factory):
 def run(name, finished, tmp_path):
     """A copy of a finished run on two tasks."""
     return shutil.copytree(finished(name, 2), tmp_path / "run")
+
+
+@pytest.fixture
+def refusal(capsys):
+    def refused(arguments):
+        capsys.readouterr()
+        assert main(arguments) == 1
+        last = capsys.readouterr().err.splitlines()[-1]
+        assert last.startswith("error: ")
+        return last
+
+    return refused

@@ -2,27 +2,21 @@
 
 import errno
 import json
+import re
 import shutil
+import signal
+import subprocess
+import sys
 
 import chex
+import jax
 import pytest
 
 from lifelong_cli import api
 from lifelong_cli.main import main
+from lifelong_jax import hosts
 from lifelong_jax.run_folder import RunFolder
 from tests import streams
-
-
-@pytest.fixture
-def refusal(capsys):
-    def refused(arguments):
-        capsys.readouterr()
-        assert main(arguments) == 1
-        last = capsys.readouterr().err.splitlines()[-1]
-        assert last.startswith("error: ")
-        return last
-
-    return refused
 
 
 def test_other_settings_or_data_are_named(setup, run, tasks, tmp_path, refusal):
@@ -70,30 +64,9 @@ def test_a_full_disk(name, error, run, tasks, finished, refusal, monkeypatch):
     chex.assert_trees_all_equal(streams.arrays(run), streams.arrays(finished(name, 2)))
 
 
-@pytest.mark.parametrize("damage", ["flipped", "cut", "missing"])
-def test_a_damaged_checkpoint_falls_back_and_is_trained_again(
-    damage, name, setup, run, tasks, finished, caplog
-):
-    files = [file for file in (run / "checkpoints/stages/2/arrays").rglob("*") if file.is_file()]
-    largest = max(files, key=lambda file: file.stat().st_size)
-    content = largest.read_bytes()
-    if damage == "missing":
-        shutil.rmtree(run / "checkpoints/stages/2/arrays")
-    elif damage == "cut":
-        largest.write_bytes(content[: len(content) // 2])
-    else:
-        largest.write_bytes(bytes(byte ^ (index % 97 == 50) for index, byte in enumerate(content)))
-    assert api.load(run).results["stages"] == ["rooms"]
-    assert "is damaged" in caplog.text
-    if damage == "cut":
-        setup.train(run, tasks[:2])
-        chex.assert_trees_all_equal(streams.arrays(run), streams.arrays(finished(name, 2)))
-        assert (run / "metrics.jsonl").read_text() == (finished(name, 2) / "metrics.jsonl").read_text()
-
-
 @pytest.mark.parametrize("name", ["cl_lstm"])
 def test_an_abandoned_tasks_replay_is_discarded(run, tasks):
-    kept, stale = ["replay/02-cities.jsonl"], ["replay/03-other.jsonl", "replay/counts/03-other.jsonl"]
+    kept, stale = ["replay/counts/02-cities.jsonl"], ["replay/03-other.jsonl", "replay/counts/03-other.jsonl"]
     for name in kept + stale:
         RunFolder(run).write_rows(name, [])
     api.learn(run, tasks[2], devices=1)
@@ -101,10 +74,103 @@ def test_an_abandoned_tasks_replay_is_discarded(run, tasks):
 
 
 @pytest.mark.parametrize("name", ["lamal"])
-def test_a_replay_without_a_valid_sample(setup, tasks, tmp_path, refusal):
-    message = refusal(setup.flags(tmp_path, tasks[:2], learning_rate=1e-9, top_k=1))
-    assert "pseudo samples of rooms was valid" in message
+def test_a_replay_without_a_valid_sample_stops_and_its_advice_works(setup, tasks, tmp_path, refusal):
+    flags = setup.flags(tmp_path, tasks[:2], learning_rate=1e-9, top_k=1, epochs=1, min_updates=0)
+    message = refusal(flags)
+    assert "pseudo samples of rooms was valid" in message and "add --config.allow_forgetting" in message
     assert api.load(tmp_path).results["stages"] == ["rooms"]
+    assert main([*flags, "--config.allow_forgetting"]) == 0
+
+
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_a_run_with_nothing_saved_takes_other_settings(setup, tasks, tmp_path, refusal):
+    assert "a lower learning_rate" in refusal(setup.flags(tmp_path, tasks[:1], learning_rate=3e38))
+    assert main(setup.flags(tmp_path, tasks[:1])) == 0
+
+
+@pytest.mark.parametrize(
+    "error",
+    [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")],
+    ids=["host", "device"],
+)
+@pytest.mark.parametrize("name", ["lamal"])
+def test_running_out_of_memory_gives_advice_that_works(error, setup, run, tasks, refusal, monkeypatch):
+    def fail(*arguments):
+        raise error
+
+    shutil.rmtree(run / "checkpoints/stages/2")
+    with monkeypatch.context() as patch:
+        patch.setattr("lifelong_jax.dispatch.Dispatcher.run", fail)
+        assert re.search("Out of memory.*--config.activation_gb", refusal(setup.flags(run, tasks[:2])))
+        patch.setattr("lamal_jax.decoding.Decoder.generate", lambda *a, **k: fail())
+        assert "Out of memory" in refusal(["evaluate", f"--workdir={run}"])
+    if isinstance(error, MemoryError):
+        assert main(setup.flags(run, tasks[:2], activation_gb=0.25, precision="bfloat16")) == 0
+        assert api.load(run, precision="float32").evaluate()["rooms"]["score"] > 90
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --config=cl_lstm_demo --workdir=gs://bucket/run",
+        "sweep --config=cl_lstm_demo --workdir=s3://bucket",
+        "learn --task=demo_bank --workdir=gs://bucket/run",
+        "export --workdir=run --output=hf://me/model",
+        "report run --output=gs://bucket/report",
+    ],
+)
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_an_address_does_not_become_a_local_folder(command, run, refusal, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    assert ":// addresses cannot be" in refusal(command.split())
+    assert [path.name for path in run.parent.iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_a_tilde_is_the_home_folder(run, monkeypatch):
+    monkeypatch.setenv("HOME", str(run.parent))
+    assert main(["export", "--workdir=~/run", "--output=~/tagger"]) == 0
+    assert (run.parent / "tagger/tagger.json").is_file()
+
+
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_learning_leaves_a_users_files_in_the_run_folder(run, tasks):
+    mine = [run / "report.html", run / "tensorboard/notes.txt"]
+    for file in mine:
+        file.write_text("mine")
+    api.learn(run, tasks[2], devices=1)
+    assert [file.read_text() for file in mine] == ["mine"] * 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_a_killed_export_leaves_nothing_behind(number, run):
+    code = (
+        "import os, sys, cl_lstm_jax.export, lifelong_cli.main;"
+        f"cl_lstm_jax.export.write = lambda *arguments: os.kill(os.getpid(), {number:d}) or input();"
+        "sys.exit(lifelong_cli.main.main())"
+    )
+    flags = ["export", f"--workdir={run}", f"--output={run.parent / 'tagger'}"]
+    assert subprocess.run([sys.executable, "-c", code, *flags], input=b"").returncode in (
+        -number,
+        128 + number,
+    )
+    assert len(list(run.parent.iterdir())) == (1 if number == signal.SIGTERM else 2)
+    assert main(flags) == 0
+    assert sorted(path.name for path in run.parent.iterdir()) == ["run", "tagger"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [
+        ("UNKNOWN: Gloo all-reduce failed: Connection closed by peer", "Another host stopped answering"),
+        ("INTERNAL: NCCL operation ncclAllReduce failed: unhandled cuda error", "between the devices failed"),
+    ],
+)
+def test_a_failed_collective_keeps_its_cause(cause, message):
+    explained = str(hosts.explain(jax.errors.JaxRuntimeError(cause)))
+    assert message in explained and cause in explained
+    assert hosts.explain(KeyError("optimization_barrier")) is None
 
 
 @pytest.mark.parametrize(

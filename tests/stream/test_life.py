@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import re
 import shutil
+import threading
 from pathlib import Path
 
 import chex
@@ -10,7 +12,10 @@ import pytest
 
 from lifelong_cli import api
 from lifelong_cli.main import main
+from lifelong_jax import checkpoints
 from lifelong_jax.errors import UserError
+from lifelong_jax.learner import Stage
+from lifelong_jax.task import SPLITS
 from tests import streams
 
 EVERY = pytest.mark.parametrize("name", ["lamal", "cl_lstm", "routed"])
@@ -46,6 +51,8 @@ def test_the_story(name, setup, finished, tmp_path, capsys):
     assert main(["export", f"--workdir={moved}", f"--output={exported}"]) == 0
     if name == "lamal":
         assert (exported / "model.safetensors").is_file()
+        names = json.loads((exported / "tokenizer_config.json").read_text())["model_input_names"]
+        assert names == ["input_ids", "attention_mask"]
     else:
         assert api.load(exported).predict(TEST_ROWS) == predictions
         assert sentences_in(exported) == []
@@ -64,6 +71,25 @@ def sentences_in(folder):
 @pytest.mark.parametrize(("name", "stored"), [("lamal", 0), ("routed", 0), ("cl_lstm", 30)])
 def test_only_exemplars_leave_training_rows_in_the_run_folder(name, stored, finished):
     assert len(sentences_in(finished(name, 3))) == stored
+
+
+@pytest.mark.parametrize("name", ["lamal"])
+def test_no_file_holds_generated_text_even_within_a_stage(setup, tasks, tmp_path, monkeypatch):
+    written, save = [], checkpoints.save
+
+    def spy(folder, snapshot):
+        written.append((folder.name, snapshot))
+        save(folder, snapshot)
+
+    monkeypatch.setattr(checkpoints, "save", spy)
+    model = setup.train(tmp_path, tasks[:2], checkpoint_minutes=0.005, keep_samples=True)
+    within = [snapshot for folder, snapshot in written if folder.startswith("progress-2")]
+    assert within and all(one.record.keys() == {"progress", "log_lines"} for one in within)
+    assert all(one.arrays.keys() == {"trainer"} for one in within)
+    assert model.state.facts.keys() == {"model_config", "tokenizer", "tasks"}
+    assert json.loads((tmp_path / "replay/counts/02-cities.jsonl").read_text())["kept"] > 0
+    readable = [file for file in tmp_path.rglob("*") if file.is_file() and "checkpoints" not in file.parts]
+    assert [file for file in readable if re.search(b"kitchen|garage", file.read_bytes())] == []
 
 
 def test_replay_keeps_what_fine_tuning_forgets(name, setup, finished):
@@ -93,6 +119,35 @@ def test_evaluate_repeats_the_last_row_and_takes_a_new_task(setup, run, tasks):
     scores = [found[setup.metric] for found in model.evaluate().values()]
     assert scores == model.results["scores"][setup.metric][-1]
     assert model.evaluate(tasks[2])["gadgets"][setup.metric] == 0
+    whole = model.evaluate(Path(tasks[2], "train.jsonl"))["train"]
+    assert (whole["rows"], whole["intervals"][setup.metric]) == (70, [0, pytest.approx(6.4, abs=0.01)])
+
+
+def test_forward_transfer_is_measured_from_the_untrained_model(name, setup, finished, tasks):
+    model = api.load(finished(name, 2), devices=1)
+    learner, loaded = (
+        model.learner,
+        [model.system.load_task(task, model.learner.config, SPLITS) for task in tasks],
+    )
+    untrained = learner.prepare(learner.initial(), Stage(0, loaded[:1], seed=0))
+    start = learner.evaluate(untrained, loaded[1], "test")[setup.metric].score
+    assert model.results["untrained"][setup.metric] == [None, start]
+    before = model.results["scores"][setup.metric][0][1]
+    assert model.results["summary"][setup.metric]["forward_transfer"] == before - start
+
+
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_each_line_is_answered_before_the_next_is_written_and_before_a_broken_one(run):
+    with streams.start("predict", f"--workdir={run}", devices=1, stdin=-1) as process:
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        for text in ("Turn Put Keep kitchen", "Anna Leo Emma Paris"):
+            print(json.dumps({"text": text}), file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["intent"] == text.split()[-1]
+        output, errors = process.communicate('{"text": "a"}\n{"text": \n{"text": "b"}\n')
+        watchdog.cancel()
+    assert (process.returncode, json.loads(output)["tokens"]) == (1, ["a"])
+    assert "standard input, line 4: invalid JSON" in errors
 
 
 def test_standard_input_gets_one_line_for_each_line(name, run):

@@ -9,7 +9,9 @@ import subprocess
 import time
 
 import chex
+import pytest
 
+from lamal_jax.decoding import Decoder
 from lifelong_cli import api
 from lifelong_jax import checkpoints
 from tests import streams
@@ -71,3 +73,25 @@ def test_sigterm_saves_and_four_devices_resume_on_one(name, setup, tasks, finish
 
     setup.train(workdir, tasks[:1], dropout=0, devices=4)
     chex.assert_trees_all_equal(streams.arrays(workdir), streams.arrays(expected))
+
+
+@pytest.mark.parametrize("title", ["sampling", "scoring rooms"])
+@pytest.mark.parametrize("name", ["lamal"])
+def test_a_signal_does_not_wait_for_decoding(title, name, setup, run, tasks, finished, monkeypatch, caplog):
+    shutil.rmtree(run / "checkpoints/stages/2")
+    generate, waited = Decoder.generate, []
+
+    def signalled(decoder, params, requests, top_k, title=None, wanted=title):
+        if title == wanted:
+            signal.raise_signal(signal.SIGTERM)
+            waited.append(title)
+        return generate(decoder, params, requests, top_k, title)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="same command resumes"):
+        patch.setattr(Decoder, "generate", signalled)
+        setup.train(run, tasks[:2])
+    assert waited == []
+    with caplog.at_level("INFO", "lifelong_jax"):
+        setup.train(run, tasks[:2])
+    assert ("Resuming within cities" in caplog.text) == (title != "sampling")
+    assert_same_run(run, finished(name, 2))

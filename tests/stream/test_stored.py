@@ -1,26 +1,72 @@
-"""Runs that earlier releases stored. Each was trained on the first task of `tests/streams.py`."""
+"""Runs and exports that earlier releases stored, made from the tasks of `tests/streams.py`.
 
+Those with a `predictions.json` learned two tasks, and hold what their release predicted for `ROWS`.
+"""
+
+import json
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from lifelong_cli import api
+from lifelong_jax import report
 from tests import streams
+
+ROWS = [row for topic in streams.TOPICS for row in streams.rows(topic, "test")[:7]]
+TWO_TASKS = ["held_out", "real_replay", "mbpa", "routed_two", "cl_lstm_ewc", "lwf"]
+
+
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).with_name("stored") / f"{name}-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def accuracy(model, topic):
+    rows = streams.rows(topic, "test")
+    field = "answer" if model.learner.config.system == "lamal" else "intent"
+    return sum(
+        found[field] == row[field] for found, row in zip(model.predict(rows), rows, strict=True)
+    ) / len(rows)
 
 
 @pytest.mark.parametrize("name", ["lamal", "cl_lstm", "routed"])
 def test_a_stored_run_opens_predicts_and_learns(name, setup, tasks, tmp_path):
-    with tarfile.open(Path(__file__).with_name("stored") / f"{name}-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-
-    def accuracy(model, topic):
-        rows = streams.rows(topic, "test")
-        pairs = zip(model.predict(rows), rows, strict=True)
-        return sum(found[setup.field] == row[setup.field] for found, row in pairs) / len(rows)
-
-    stored = api.load(tmp_path, devices=1)
+    stored = api.load(unpack(name, tmp_path), devices=1)
     assert stored.results["scores"][setup.metric] == [[100]]
     assert accuracy(stored, "rooms") == 1
+    assert stored.learner.config.allow_forgetting == (name == "cl_lstm")
     grown = api.learn(tmp_path, tasks[1], devices=1)
     assert min(accuracy(grown, "rooms"), accuracy(grown, "cities")) > 0.9
+
+
+@pytest.mark.parametrize("name", [*TWO_TASKS, "exported_routed", "exported_cl_lstm"])
+def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
+    expected = json.loads((unpack(name, tmp_path) / "predictions.json").read_text())
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    assert (
+        api.load(tmp_path, devices=1).predict(ROWS)[:14] == expected[:14]
+    )  # The rest is of no learned task.
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
+    if name in TWO_TASKS:
+        assert "forward transfer" not in report.write([tmp_path], tmp_path)  # It was a raw score.
+        grown = api.learn(tmp_path, tasks[2], devices=1)
+        assert min(accuracy(grown, "rooms"), accuracy(grown, "gadgets")) > 0.7
+
+
+@pytest.mark.parametrize("name", ["lamal"])
+def test_a_stored_run_keeps_its_splits_and_loses_its_generated_text(setup, tasks, tmp_path):
+    run = unpack("held_out", tmp_path / "run")
+    files = [
+        str(streams.write_rows(tmp_path / f"{topic}.jsonl", streams.rows(topic, "train")))
+        for topic in streams.TOPICS
+    ]
+    resumed = setup.train(run, files[:2], model="gpt2")
+    assert [task["sizes"] for task in resumed.saved.data] == [{"train": 56, "valid": 7, "test": 7}] * 2
+    assert [found["rows"] for found in resumed.evaluate().values()] == [7, 7]
+    assert api.learn(run, files[1], devices=1).saved.learned == ["rooms", "cities"]
+
+    assert list(run.glob("replay/*.jsonl"))
+    assert api.learn(run, files[2], devices=1).saved.data[2]["sizes"] == {"train": 63, "valid": 0, "test": 7}
+    assert not list(run.glob("replay/*.jsonl"))
