@@ -2,7 +2,7 @@
 
     python -m benchmarks.chaos RUN [FIELD=VALUE ...]
 
-The judge shares nothing with the filter in `lamal_jax/profiles.py`. It is a linear classifier over
+The judge shares nothing with the filter in `lamal_jax/replay/profiles.py`. It is a linear classifier over
 character n-grams, fitted on validation rows and checked on test rows.
 """
 
@@ -28,6 +28,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", help="for sampling, such as reject_chaos=false")
     parser.add_argument("--count", type=int, default=300, help="samples of each task")
     options = parser.parse_args()
+    api.speed_up_process()
     model = api.load(options.run)
     settings = dict(setting.split("=") for setting in options.settings)
     config = override(model.learner.config, settings | {"max_test_examples": 0})

@@ -6,17 +6,17 @@ import jax
 
 from benchmarks.works import ON_GPU, median_rate
 from lifelong_jax.devices import Devices
-from lifelong_jax.dispatch import Dispatcher
 from lifelong_jax.learner import Batch, Lesson
-from lifelong_jax.placement import Placement
-from lifelong_jax.step import Tree
+from lifelong_jax.state import Tree
+from lifelong_jax.training.dispatch import Dispatcher
+from lifelong_jax.training.sharding import StateSharding
 
 
 def stepper(lesson: Lesson, params: Tree, devices: Devices) -> Callable[[Iterable[Batch]], int]:
     """A function that trains on some batches to the end, and counts their examples."""
-    placement = Placement(devices, shard=False)
-    state = placement.start(params, lesson.init_optimizer)
-    dispatcher = Dispatcher(lesson, placement, state)
+    sharding = StateSharding(devices, shard=False)
+    state = sharding.start(params, lesson.init_optimizer)
+    dispatcher = Dispatcher(lesson, sharding, state)
 
     def run(batches: Iterable[Batch]) -> int:
         nonlocal state

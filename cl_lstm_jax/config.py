@@ -1,12 +1,8 @@
 """CL-LSTM's settings. docs/configuration.md describes each."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ml_collections import ConfigDict
 
 from lifelong_jax.config import check_range, shared_defaults
-from lifelong_jax.errors import retry_with
 
 
 def defaults() -> ConfigDict:
@@ -42,12 +38,3 @@ def check(config: ConfigDict) -> None:
     check_range(config, 0, "exemplars", "patience", "min_epoch_examples", "rare_word_dropout")
     check_range(config, 0, "intent_weight", "distillation_weight", "penalty_strength")
     check_range(config, 0, "replay_share", "dropout", "word_dropout", below=1)
-
-
-def later_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run from before `allow_forgetting` was made for a user's own data if it is `routed`."""
-    return {"allow_forgetting": stored["method"] != "routed"}
-
-
-def memory_advice(config: ConfigDict) -> str:
-    return f"Free some, and the same command resumes. Or: {retry_with('a lower batch_size')}"

@@ -1,39 +1,50 @@
-"""What the stream loop and the commands ask of CL-LSTM."""
+"""CL-LSTM's side of the stream loop: one tagger, which replays exemplars of earlier tasks."""
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from cl_lstm_jax import batches, exemplars, export, metrics, model, routed, router, tagging
-from cl_lstm_jax.methods import METHODS
-from cl_lstm_jax.tasks import Input, Utterance
-from cl_lstm_jax.training import Training
-from cl_lstm_jax.values import value_of
+from cl_lstm_jax import export
+from cl_lstm_jax.network import model, tagging
+from cl_lstm_jax.network.training import Constants, Training
+from cl_lstm_jax.tasks import Input, Utterance, metrics
+from cl_lstm_jax.text import batches, exemplars
+from cl_lstm_jax.text.exemplars import Exemplars
+from cl_lstm_jax.text.lexicon import Lexicon
+from cl_lstm_jax.text.values import value_of
 from lifelong_jax.devices import Devices
-from lifelong_jax.errors import UserError
-from lifelong_jax.estimates import Estimate, Evaluation
-from lifelong_jax.learner import Lesson, Stage, State
-from lifelong_jax.step import Tree
+from lifelong_jax.errors import LOWER_BATCH_SIZE, UserError
+from lifelong_jax.estimates import Evaluation
+from lifelong_jax.learner import Lesson, Method, Stage
+from lifelong_jax.state import State, Tree
 from lifelong_jax.task import Task
+from lifelong_jax.training.dispatch import in_sequence
 
-type Route = dict[str, Any]
+# A row's index, the row with the model's labels, and the learner's `more_fields`.
+type Answer = tuple[int, Utterance, dict[str, Any]]
 
 
-@dataclass
 class TaggerLearner:
-    config: ConfigDict
-    devices: Devices
-    precision: str = "float32"
+    """Implements `lifelong_jax.learner.Learner`."""
+
+    precision = "float32"
+    memory_advice = LOWER_BATCH_SIZE
+    training: ClassVar[type[Training]] = Training  # A subclass may bring another step,
+    more_fields: ClassVar[tuple[str, ...]] = ()  # more fields in each prediction,
+    exported: ClassVar[tuple[type, ...]] = (Lexicon, model.Shape)  # and more records that predicting needs.
+
+    def __init__(self, config: ConfigDict, devices: Devices, method: Method) -> None:
+        self.config, self.devices, self.method = config, devices, method
 
     def initial(self) -> State:
         return model.untrained(self.config)
 
     def rows(self, task: Task[Utterance], split: str) -> Sequence[Utterance]:
+        """One split's rows, without their intents if the run leaves those out."""
         rows = task.rows(split)
         if self.config.intent_weight:
             return rows
@@ -44,30 +55,34 @@ class TaggerLearner:
     def training_rows(self, stage: Stage) -> list[Utterance]:
         return [row for task in stage.tasks for row in self.rows(task, "train")]
 
+    def replayed(self, state: State) -> list[Utterance]:
+        """The rows of earlier tasks that are mixed into a stage's batches."""
+        return (state.get(Exemplars) or Exemplars()).rows
+
     def prepare(self, state: State, stage: Stage) -> State:
         return model.add_words_and_labels(state, self.training_rows(stage), stage)
 
     def lesson(self, state: State, stage: Stage) -> Lesson:
-        config, kept = self.config, [Utterance(*row) for row in state.facts.get("exemplars", [])]
-        encoded = model.lexicon_of(state).encode(self.training_rows(stage) + kept)
+        config, kept = self.config, self.replayed(state)
+        encoded = state[Lexicon].encode(self.training_rows(stage) + kept)
         repeats = batches.repeats([len(task.train) for task in stage.tasks], len(kept), config)
         plan = batches.Plan(encoded, repeats, config, self.devices.count)
-        training = Training(state, METHODS[config.method], config)
-        constants = {
-            "rate": np.float32(config.learning_rate),
-            "updates": np.int32(plan.updates * config.epochs),
-            "seed": np.int32(stage.rng("dropout").integers(2**31)),
-            "arrays": {name: tree for name, tree in state.arrays.items() if name not in routed.OWN_ARRAYS},
-        }
+        training = self.training(state, self.method, config)
+        constants = Constants(
+            np.float32(config.learning_rate),
+            np.int32(plan.updates * config.epochs),
+            np.int32(stage.rng("dropout").integers(2**31)),
+            self.method.constants(state),
+        )
 
         def validate(params: Tree) -> float:
             """The mean of the stage's own tasks' scores: earlier validation sets are gone."""
             splits = [self.rows(task, "valid") for task in stage.tasks if task.valid]
-            scores = [_score(rows, self._tag(state.with_arrays(params=params), rows)) for rows in splits]
+            scores = [self._score_alone(state.with_arrays(params=params), rows) for rows in splits]
             return float(np.mean([np.mean([one.score for one in each.values()]) for each in scores]))
 
         return Lesson(
-            training.step,
+            in_sequence(training.step),
             training.init_optimizer,
             lambda epoch: plan.epoch(functools.partial(stage.rng, "batches", epoch)),
             constants,
@@ -76,73 +91,69 @@ class TaggerLearner:
         )
 
     def consolidate(self, state: State, stage: Stage) -> State:
-        """Draws the task's exemplars. Methods that replay nothing keep none."""
-        if routed.is_routed(state) or METHODS[self.config.method].joint:
+        """Draws the task's exemplars, unless no stage can follow."""
+        if self.method.joint:
             return state
         rows, rng = self.training_rows(stage), stage.rng("exemplars")
-        chosen = exemplars.choose(rows, self.config.exemplars, model.lexicon_of(state), rng)
-        return state.with_facts(exemplars=[*state.facts.get("exemplars", []), *map(list, chosen)])
+        chosen = exemplars.choose(rows, self.config.exemplars, state[Lexicon], rng)
+        earlier = state.get(Exemplars) or Exemplars()
+        return state.with_records(earlier.with_rows(f"task-{stage.tasks[0].id}-exemplars", chosen))
 
     def evaluate(self, state: State, task: Task[Utterance], split: str) -> Evaluation:
         rows = self.rows(task, split)
         if not rows:
             return {}
-        _, answers, routes = zip(*sorted(self._answers(state, rows)), strict=True)
-        scores = _score(rows, answers)
-        if task.name in state.facts.get("routes", ()):
-            scores["routing/accuracy"] = Estimate.of(
-                [100.0 * (route["task"] == task.name) for route in routes]
-            )
-        if self.config.module_scores and not routed.is_routed(state):
-            for module in range(state.facts["cell"]["modules"]):
-                alone = _score(rows, self._tag(state, rows, module))
-                scores |= {f"{metric}/module_{module}": value for metric, value in alone.items()}
-        return scores
+        answers = sorted(self.answers(state, rows))
+        return _score(rows, [answer for _, answer, _ in answers]) | self.details(state, task, rows, answers)
+
+    def details(
+        self, state: State, task: Task[Utterance], rows: Sequence[Utterance], answers: Sequence[Answer]
+    ) -> Evaluation:
+        """Further scores, named `metric/detail`, of a task whose `rows` got these `answers`."""
+        modules = range(state[model.Shape].modules if self.config.module_scores else 0)
+        return {
+            f"{metric}/module_{module}": found
+            for module in modules
+            for metric, found in self._score_alone(state, rows, module).items()
+        }
 
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
-        """An input without words gets no slots, no intent and no task."""
+        """One result for each input. An input without words gets no slots and no intent."""
         worded = [index for index, given in enumerate(inputs) if given.tokens]
         rows = [Utterance(inputs[index].tokens, None, None) for index in worded]
         found = {
-            worded[place]: _describe(inputs[worded[place]], answer, route)
-            for place, answer, route in (self._answers(state, rows) if rows else ())
+            worded[place]: _describe(inputs[worded[place]], answer, more)
+            for place, answer, more in (self.answers(state, rows) if rows else ())
         }
-        blank = Utterance((), (), None), dict.fromkeys(("task", "confidence") * routed.is_routed(state))
+        blank = Utterance((), (), None), dict.fromkeys(self.more_fields)
         return [found.get(index) or _describe(given, *blank) for index, given in enumerate(inputs)]
 
+    def answers(self, state: State, rows: Sequence[Utterance]) -> Iterator[Answer]:
+        """The model's answer to each row, in any order."""
+        return (
+            (index, row, {}) for index, row in tagging.tag(state, rows, self.devices, self.config.constrained)
+        )
+
     def export(self, state: State, folder: Path) -> None:
-        export.write(self.config, state, folder)
+        export.write(
+            self.config,
+            State({"params": state.params}).with_records(*(state[kind] for kind in self.exported)),
+            folder,
+        )
 
-    def _tag(
-        self, state: State, rows: Sequence[Utterance], only_module: int | None = None
-    ) -> list[Utterance]:
-        return [row for _, row in sorted(self._tagged(state, rows, only_module))]
-
-    def _tagged(
-        self, state: State, rows: Sequence[Utterance], only_module: int | None = None
-    ) -> Iterator[tuple[int, Utterance]]:
-        return tagging.tag(state, rows, self.devices, self.config.constrained, only_module)
-
-    def _answers(self, state: State, rows: Sequence[Utterance]) -> Iterator[tuple[int, Utterance, Route]]:
-        """In any order: a row's index, the labelled row and, from a routed model, its task."""
-        if not routed.is_routed(state):
-            yield from ((index, answer, {}) for index, answer in self._tagged(state, rows))
-            return
-        probability_BK = router.probabilities(state.arrays["router"], rows)
-        choice_B, confidences = probability_BK.argmax(1), probability_BK.max(1).round(4).tolist()
-        for number in np.unique(choice_B):
-            members, task = np.flatnonzero(choice_B == number).tolist(), state.facts["routes"][number]
-            for place, answer in self._tagged(routed.expert(state, number), [rows[n] for n in members]):
-                yield members[place], answer, {"task": task, "confidence": confidences[members[place]]}
+    def _score_alone(self, state: State, rows: Sequence[Utterance], module: int | None = None) -> Evaluation:
+        """The scores of the tagger in `state.params`, or of one of its modules."""
+        tagged = sorted(tagging.tag(state, rows, self.devices, self.config.constrained, module))
+        return _score(rows, [row for _, row in tagged])
 
 
 def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> Evaluation:
     return metrics.estimate(gold, [row.tags or () for row in answers], [row.intent for row in answers])
 
 
-def _describe(given: Input, answer: Utterance, route: Route) -> dict[str, Any]:
+def _describe(given: Input, answer: Utterance, more: dict[str, Any]) -> dict[str, Any]:
     tags, slots = list(answer.tags or ()), []
     for label, start, end in metrics.spans(tags):
         text = given.typed(start, end)
         slots.append({"label": label, "text": text, "value": value_of(text), "start": start, "end": end})
-    return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent, **route}
+    return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent, **more}

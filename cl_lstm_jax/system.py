@@ -1,6 +1,6 @@
 """CL-LSTM as the commands see it."""
 
-from cl_lstm_jax import config, tasks
+from cl_lstm_jax import config, migrations, tasks
 from cl_lstm_jax.learner import TaggerLearner
 from cl_lstm_jax.methods import METHODS
 from lifelong_jax.learner import System
@@ -12,7 +12,6 @@ SYSTEM = System(
     load_task=tasks.load,
     read_inputs=tasks.read_inputs,
     as_input=tasks.as_input,
-    learner=TaggerLearner,
-    later_fields=config.later_fields,
-    memory_advice=config.memory_advice,
+    default_learner=TaggerLearner,
+    from_version_1=migrations.from_version_1,
 )

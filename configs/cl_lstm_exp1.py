@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
 
 
 def get_sweep() -> list[dict[str, Any]]:
-    others = ("finetune", "cl_lstm_minus", "cl_lstm_plus", "lwf", "ewc", "cl_lstm_ewc")
+    others = ("finetune", "cl_lstm_minus", "cl_lstm_plus", "lwf", "ewc", "cl_lstm_ewc", "agem")
     return [
         *({"method": "cl_lstm", "exemplars": count} for count in (50, 500, 100, 200, 300)),
         *({"method": method, "seed": seed} for method in ("cl_lstm", "finetune") for seed in (1, 2)),

@@ -32,7 +32,7 @@ def get_config(variant: str = "") -> ConfigDict:
 def get_sweep(variant: str = "") -> list[dict[str, Any]]:
     if variant:
         return [{}]
-    methods = ("lamal", "finetune", "multitask", "real_replay", "ewc", "mas")
+    methods = ("lamal", "finetune", "multitask", "real_replay", "ewc", "mas", "agem")
     return [
         *({"method": method} for method in methods),
         {"gamma": 0.05},

@@ -1,1 +1,1 @@
-"""LAMAL: GPT-2 that answers questions and generates its own replay (Sun et al. 2019)."""
+"""LAMAL: a language model that answers questions and generates its own replay (Sun et al. 2019)."""

@@ -1,12 +1,10 @@
 """LAMAL's settings. The defaults are the paper's; `configs/lamal.py` has the ones that we recommend."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from lifelong_jax.config import check_choice, check_range, shared_defaults
-from lifelong_jax.errors import retry_with
 
 # Our additions to the paper's method, each at the value that turns it off.
 DEPARTURES = {
@@ -18,7 +16,7 @@ DEPARTURES = {
     "reject_chaos": False,
     "greedy_answers": False,
 }
-OWN_DATA_UPDATES = 48  # About the fewest after which distilgpt2 writes whole examples of a task.
+OWN_DATA_UPDATES = 48  # Enough for the preset's model to learn to write a task of 20 rows.
 
 
 def defaults() -> ConfigDict:
@@ -44,8 +42,8 @@ def defaults() -> ConfigDict:
     config.keep_samples = False  # Writes pseudo samples to replay/, as long as every task is a public one.
     config.update(DEPARTURES)
 
-    config.memory_size = 2000  # real_replay: rows kept of each task.
-    config.penalty_strength = 1.0  # ewc and mas: times the strength in methods.py.
+    config.memory_size = 2000  # real_replay and agem: rows kept of each task.
+    config.penalty_strength = 1.0  # ewc and mas: times the strength in the method's file.
     config.importance_examples = 256
 
     config.replay_interval = 10_000  # mbpa: new examples between two replays.
@@ -64,21 +62,6 @@ def check(config: ConfigDict) -> None:
     check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))
-
-
-def later_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run from before these fields was made for a user's own data if it has `checked_replay`."""
-    own = stored["checked_replay"]
-    return {"allow_forgetting": not own, "min_updates": OWN_DATA_UPDATES if own else 0, "keep_samples": True}
-
-
-def memory_advice(config: ConfigDict) -> str:
-    if config.method == "mbpa":
-        return f"Free some, and the same command resumes. Or: {retry_with('a lower batch_size')}"
-    return (
-        "Free some, or run the same command with a lower --config.activation_gb, such as "
-        f"{(config.activation_gb or 1) / 4:g}."
-    )
 
 
 def repeats(config: ConfigDict, rows: int) -> int:

@@ -4,15 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from flax import traverse_util
 from safetensors.numpy import save_file
 
-from lamal_jax import pretrained
-from lamal_jax.model import LanguageModel, longest_answer
-from lamal_jax.vocabulary import open_tokenizer
+from lamal_jax.model import Description, LanguageModel
+from lamal_jax.text.vocabulary import open_tokenizer
+from lifelong_jax.backbones import huggingface
 from lifelong_jax.devices import fetch
-from lifelong_jax.learner import State
+from lifelong_jax.state import State
 
 _CARD = """\
 ---
@@ -20,7 +18,7 @@ library_name: transformers
 pipeline_tag: text-generation
 ---
 
-# GPT-2 trained with lifelong-jax
+# A {family} model trained with lifelong-jax
 
 One model for {count} task(s). It answers greedily and is not told which task an input belongs to.
 
@@ -48,12 +46,11 @@ def answer(folder, context, question):
 
 
 def write(model: LanguageModel, state: State, folder: Path) -> None:
-    """The table keeps ANS and GEN. Task tokens serve only replay, and stay in the run folder."""
+    """Fills `folder`. The model keeps ANS and GEN; task tokens serve only replay, and are left out."""
     vocabulary, form = model.vocabulary, model.form
-    params = traverse_util.flatten_dict(fetch(state.params), sep="/")
-    params["tokens"] = params["tokens"][: vocabulary.gen + 1]
-    names = pretrained.gpt2_names(model.network.architecture.layers)
-    weights = {f"transformer.{name}": np.ascontiguousarray(params[path]) for path, name in names.items()}
+    described, backbone = state[Description], model.backbone
+    params = backbone.map_token_tables(lambda table_VD: table_VD[: vocabulary.gen + 1], fetch(state.params))
+    weights = huggingface.named_weights(backbone, params)
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
     tokenizer = open_tokenizer(vocabulary.serialised)
@@ -63,10 +60,10 @@ def write(model: LanguageModel, state: State, folder: Path) -> None:
     tokenizer.add_special_tokens(added)
     tokenizer.save(str(folder / "tokenizer.json"))
 
-    eos, most = vocabulary.eos, longest_answer(state)
+    eos, most = vocabulary.eos, described.longest_answer
     files: dict[str, dict[str, Any]] = {
-        "config.json": state.facts["model_config"]
-        | {"vocab_size": vocabulary.gen + 1, "architectures": ["GPT2LMHeadModel"], "dtype": "float32"},
+        "config.json": described.config
+        | {"vocab_size": vocabulary.gen + 1, "architectures": [backbone.torch_class], "dtype": "float32"},
         "generation_config.json": {
             "do_sample": False,
             "eos_token_id": eos,
@@ -79,7 +76,7 @@ def write(model: LanguageModel, state: State, folder: Path) -> None:
             "eos_token": tokenizer.id_to_token(eos),
             "model_max_length": form.max_length,
             "clean_up_tokenization_spaces": False,
-            # Else transformers 4 also gives `token_type_ids`, whose embeddings GPT-2 adds to its input.
+            # Else transformers 4 also gives `token_type_ids`, which some families add to their input.
             "model_input_names": ["input_ids", "attention_mask"],
         },
     }
@@ -88,9 +85,12 @@ def write(model: LanguageModel, state: State, folder: Path) -> None:
 
     texts = ["question", "context"] if form.question_first else ["context", "question"]
     card = _CARD.format(
-        count=len(state.facts["tasks"]),
-        prompt=", ".join([*[f"`{added[1]}`"] * form.one_pass, *texts, f"`{added[0]}`"]),
-        expression=" + ".join([*[f"[{vocabulary.gen}]"] * form.one_pass, *texts, f"[{vocabulary.ans}]"]),
+        count=len(described.tasks),
+        family=described.config["model_type"],
+        prompt=", ".join([*([f"`{added[1]}`"] if form.one_pass else []), *texts, f"`{added[0]}`"]),
+        expression=" + ".join(
+            [*([f"[{vocabulary.gen}]"] if form.one_pass else []), *texts, f"[{vocabulary.ans}]"]
+        ),
         length=form.max_length,
         room=form.max_length - 2 - min(most, form.max_length // 2),
         most=most,

@@ -1,50 +1,84 @@
-"""LAMAL's side of the stream loop."""
+"""LAMAL's side of the stream loop: one language model that answers every task's questions."""
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from lamal_jax import training
+from lamal_jax import export
 from lamal_jax.config import repeats
-from lamal_jax.evaluation import estimate
-from lamal_jax.formats import Corpus, Encoded
-from lamal_jax.generator import Generator, Share
-from lamal_jax.layers import compute_dtype
-from lamal_jax.methods import METHODS
-from lamal_jax.model import LanguageModel, initial_state, longest_answer
-from lamal_jax.packing import Packer
+from lamal_jax.model import Description, LanguageModel, LearnedTask, initial_state
 from lamal_jax.tasks import Example
+from lamal_jax.tasks.metrics import estimate
+from lamal_jax.text.formats import Corpus, Encoded
+from lamal_jax.training.packing import Packer
+from lamal_jax.training.step import Training, Update, learning_rate
+from lifelong_jax.backbones.layers import compute_dtype
 from lifelong_jax.devices import Devices
-from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.estimates import Evaluation
-from lifelong_jax.learner import Batch, LazyBatches, Lesson, Stage, State
-from lifelong_jax.step import Step
+from lifelong_jax.learner import Batch, LazyBatches, Lesson, Method, Stage
+from lifelong_jax.state import State
 from lifelong_jax.task import Task
 
 
+@dataclass(frozen=True)
+class LamalMethod(Method):
+    """A `Method`, which with `lm_loss` also trains the model to write whole examples."""
+
+    lm_loss: bool = False
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Examples that are mixed into one stage. It is not a `record`, so no checkpoint can hold it."""
+
+    groups: Sequence[tuple[int, Sequence[Encoded]]]
+
+
+def with_replay(state: State, groups: Iterable[tuple[int, Sequence[Encoded]]]) -> State:
+    """Mixes examples into the coming stage. They are dropped when it ends.
+
+    Args:
+        state: What a method's `prepare` was given.
+        groups: Pairs of an opening token, from `LamalLearner.opening`, and examples as (prompt, answer)
+            tokens, such as `learner.model(state).form.encode(rows)[0]` gives.
+    """
+    return state.with_records(Replay(list(groups)))
+
+
 class LamalLearner:
-    def __init__(self, config: ConfigDict, devices: Devices) -> None:
-        self.config, self.devices = config, devices
+    """Implements `lifelong_jax.learner.Learner`."""
+
+    training: type[Training] = Training  # A subclass may bring another step.
+
+    def __init__(self, config: ConfigDict, devices: Devices, method: Method) -> None:
+        self.config, self.devices, self.method = config, devices, method
         self.precision = compute_dtype(config.precision, devices.platform).name
+        self.memory_advice = (
+            "Free some, or run the same command with a lower --config.activation_gb, such as "
+            f"{(config.activation_gb or 1) / 4:g}."
+        )
         self._model: LanguageModel | None = None
-        self._step: Step | None = None
+        self._training: Training | None = None
         self._corpus: tuple[Stage, list[Corpus]] | None = None
 
     def model(self, state: State) -> LanguageModel:
-        """The same for every state of a run, so that its programs compile once."""
-        self._model = self._model or LanguageModel.build(state.facts, self.config, self.devices)
+        """The same object for every state of a run."""
+        self._model = self._model or LanguageModel.build(state[Description], self.config, self.devices)
         return self._model
 
     def opening(self, state: State, task: int) -> int:
+        """The token that opens an example, in the LM format, of the task at this place in the stream."""
         vocabulary = self.model(state).vocabulary
         return vocabulary.task_token(task) if self.config.task_tokens else vocabulary.gen
 
     def corpus(self, state: State, stage: Stage) -> Corpus:
-        """The stage's own training rows."""
+        """The stage's own training rows, as tokens."""
         return Corpus.join(self._corpora(state, stage))
 
     def _corpora(self, state: State, stage: Stage) -> list[Corpus]:
@@ -61,51 +95,61 @@ class LamalLearner:
 
     def prepare(self, state: State, stage: Stage) -> State:
         added = [
-            {
-                "name": task.name,
-                "longest": int(corpus.lengths_N.max()),
-                "longest_answer": int((corpus.lengths_N - corpus.prompts_N).max()),
-            }
+            LearnedTask(
+                task.name, int(corpus.lengths_N.max()), int((corpus.lengths_N - corpus.prompts_N).max())
+            )
             for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True)
         ]
-        state = self.model(state).with_room_for(state, stage)
-        return state.with_facts(tasks=[*state.facts["tasks"], *added])
+        return self.model(state).with_tasks(state, added)
+
+    def packer(
+        self, state: State, corpus: Corpus, rng: Callable[[int], np.random.Generator], **budget: Any
+    ) -> Packer:
+        """Makes this run's batches of `corpus`. `rng` takes an epoch, and `budget` changes the `Budget`."""
+        config, model = self.config, self.model(state)
+        batch_size = config.batch_size or max(4, len(corpus) // 1500)
+        lm = isinstance(self.method, LamalMethod) and self.method.lm_loss and config.lm_weight > 0
+        return Packer(
+            corpus,
+            model.form,
+            lm,
+            batch_size,
+            config.epochs,
+            dataclasses.replace(model.budget, **budget),
+            rng,
+        )
 
     def lesson(self, state: State, stage: Stage) -> Lesson:
-        config, model, method = self.config, self.model(state), METHODS[self.config.method]
-        replayed = [
-            model.form.corpus([Encoded(*sample) for sample in samples], opening)
-            for opening, samples in state.facts.get("replay", [])
-        ]
+        config, model, replay = self.config, self.model(state), state.get(Replay) or Replay(())
         own = [part for part in self._corpora(state, stage) for _ in range(repeats(config, len(part)))]
-        corpus = Corpus.join([*own, *replayed])
-        batch_size = config.batch_size or max(4, len(corpus) // 1500)
-        lm = getattr(method, "lm_loss", False) and config.lm_weight > 0
-        shuffle = functools.partial(stage.rng, "batches")
-        packer = Packer(corpus, model.form, lm, batch_size, config.epochs, model.budget, shuffle)
+        replayed = [model.form.corpus(samples, opening) for opening, samples in replay.groups]
+        packer = self.packer(state, Corpus.join([*own, *replayed]), functools.partial(stage.rng, "batches"))
 
         def batches(epoch: int) -> Sequence[Batch]:
-            dealt = packer.epoch(epoch)
-            seeds = stage.rng("dropout", epoch).integers(2**32, size=len(dealt), dtype=np.uint32)
+            packed = packer.epoch(epoch)
+            seeds = stage.rng("dropout", epoch).integers(2**32, size=len(packed), dtype=np.uint32)
 
             def batch(index: int) -> Batch:
-                rate = np.float32(training.learning_rate(config, epoch * len(dealt) + index, len(dealt)))
+                rate = np.float32(learning_rate(config, epoch * len(packed) + index, len(packed)))
                 scalars = (np.full(self.devices.count, value) for value in (rate, seeds[index]))
-                examples = min(batch_size, len(corpus) - index * batch_size)
-                return Batch(training.Update(packer.pack(dealt[index]), *scalars), examples)
+                pieces, examples = packed[index]
+                return Batch(Update(pieces, *scalars), examples)
 
-            return LazyBatches(len(dealt), batch)
+            return LazyBatches(len(packed), batch)
 
-        self._step = self._step or training.make_step(
-            model.network, model.vocabulary, config, model.budget.remat, method.penalty
+        self._training = self._training or self.training(
+            model.backbone, model.vocabulary, config, model.budget.remat, self.method.penalty
         )
-        constants = {name: tree for name, tree in state.arrays.items() if method.penalty and name != "params"}
-        init_optimizer = training.optimizer(config, model.vocabulary).init
-        at_once = model.budget.batches_per_dispatch(packer.shapes[0])
-        return Lesson(self._step, init_optimizer, batches, constants, batches_per_dispatch=at_once)
+        return Lesson(
+            self._training.step,
+            self._training.optimizer.init,
+            batches,
+            self.method.constants(state) if self.method.penalty else {},
+            batches_per_dispatch=model.budget.batches_per_dispatch(packer.shapes[0]),
+        )
 
     def consolidate(self, state: State, stage: Stage) -> State:
-        return State(state.arrays, {name: fact for name, fact in state.facts.items() if name != "replay"})
+        return state.without(Replay)
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
@@ -116,31 +160,10 @@ class LamalLearner:
 
     def _answers(self, state: State, examples: Sequence[Example], task: str | None) -> list[str]:
         model = self.model(state)
-        encoded, cut = model.form.encode(examples, min(longest_answer(state), model.form.max_length // 2))
+        room = min(state[Description].longest_answer, model.form.max_length // 2)
+        encoded, cut = model.form.encode(examples, room)
         model.form.report_cuts(cut, f"{len(examples)} " + (f"scored rows of {task}" if task else "inputs"))
-        return [
-            model.vocabulary.decode(tokens)
-            for tokens in model.answer(state, encoded, task and f"scoring {task}")
-        ]
-
-    def sample(self, state: State, task: str | None, count: int, seed: int) -> list[dict[str, Any]]:
-        """Up to `count` pseudo samples of each task, made as replay makes them."""
-        if "profiles" not in state.arrays:
-            raise UserError(f"This run's method is {self.config.method}; only lamal generates samples.")
-        names = [learned["name"] for learned in state.facts["tasks"]]
-        if task is not None and task not in names:
-            raise unknown("task", task, names)
-        if task is not None and not self.config.task_tokens:
-            raise UserError("This run has no task tokens, so its samples cannot be asked for by task.")
-        tasks = (
-            [n for n, name in enumerate(names) if task in (None, name)] if self.config.task_tokens else [None]
-        )
-        shares = [Share(number, count) for number in tasks]
-        generator = Generator(self.model(state), state, self.config, np.random.default_rng(abs(seed)))
-        generator.fill(shares, self.config.checked_replay)
-        return [generator.readable(share, sample) for share in shares for sample in share.kept]
+        return list(map(model.vocabulary.decode, model.answer(state, encoded, task and f"scoring {task}")))
 
     def export(self, state: State, folder: Path) -> None:
-        from lamal_jax import export
-
         export.write(self.model(state), state, folder)

@@ -15,14 +15,16 @@ from lifelong_jax import runtime
 from lifelong_jax.config import CHANGEABLE_FIELDS, override, read_preset
 from lifelong_jax.devices import Devices, is_primary
 from lifelong_jax.errors import UserError, memory_explained
-from lifelong_jax.learner import Learner, State, System
-from lifelong_jax.new_folder import new_folder
+from lifelong_jax.learner import Learner, System
 from lifelong_jax.paths import local
-from lifelong_jax.run_folder import RunFolder
-from lifelong_jax.saved import Saved, earlier_tasks, reopen_config
+from lifelong_jax.state import State
+from lifelong_jax.storage.new_folder import new_folder
+from lifelong_jax.storage.run_folder import RunFolder
+from lifelong_jax.storage.saved import Saved, earlier_tasks, reopen_config
+from lifelong_jax.stream.interrupts import saving_on_signals
 from lifelong_jax.task import Reading, Task
 
-__all__ = ["Model", "UserError", "learn", "load", "train"]
+__all__ = ["Model", "UserError", "learn", "load", "saving_on_signals", "speed_up_process", "train"]
 
 type PathLike = str | os.PathLike[str]
 
@@ -91,14 +93,22 @@ class Model:
 
     @memory_explained(_MEMORY_ADVICE)
     def sample(self, task: str | None = None, count: int = 10, seed: int = 0) -> list[dict[str, Any]]:
-        """Pseudo samples of a LAMAL model, for one learned task or for all."""
+        """Pseudo samples of a model whose method is `lamal`, made as replay makes them.
+
+        Args:
+            task: A learned task's name. By default, all of them.
+            count: The most samples of each task.
+            seed: The same seed gives the same samples.
+        """
         if not hasattr(self.learner, "sample"):
-            raise UserError("Only a LAMAL model generates samples.")
+            raise UserError(
+                f"This run's method is {self.learner.config.method}; only lamal generates samples."
+            )
         return self.learner.sample(self.state, task, count, seed)
 
     @memory_explained(_FREE_MEMORY)
     def export(self, output: PathLike) -> None:
-        """Writes a model that other tools load. The folder appears whole or not at all."""
+        """Writes a model that other tools load into `output`, which appears whole or not at all."""
         with new_folder(local(output)) as folder:
             self.learner.export(self.state, folder)
 
@@ -116,41 +126,64 @@ def _names(task: str, described: Mapping[str, Any]) -> bool:
 
 @memory_explained(_FREE_MEMORY)
 def train(config: str | ConfigDict, workdir: PathLike, **overrides: Any) -> Model:
-    """Trains a stream from a preset's name, a config file or a config. Called again, it resumes."""
-    from lifelong_jax import stream
+    """Trains a stream of tasks. Called again, it resumes.
+
+    Args:
+        config: A preset's name, a Python file with a `get_config()`, or a config.
+        workdir: The run's folder: a new one, an empty one, or that of the same call.
+        **overrides: Values for the config's fields, such as `tasks=["january", "february"]`.
+    """
+    from lifelong_jax.stream import loop
 
     folder = local(workdir)
-    runtime.keep_freed_memory()
-    runtime.cache_compilations()
     resolved = override(read_preset(config) if isinstance(config, str) else config, overrides)
-    saved = stream.train(find_system(resolved.system), resolved, folder)
-    return _reported(saved, folder, {"devices": resolved.devices})
+    return _reported(loop.train(find_system, resolved, folder), folder, {"devices": resolved.devices})
 
 
 @memory_explained(_FREE_MEMORY)
 def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
-    """Teaches a trained run one more task. It needs none of the earlier training files."""
-    from lifelong_jax import stream
+    """Teaches a trained run one more task. It needs none of the earlier training files.
+
+    Args:
+        workdir: The run's folder.
+        task: A built-in name, a `tfds:` name, a folder or a file.
+        **overrides: `epochs`, `batch_size`, `learning_rate` or `max_train_examples` for this task, and
+            whatever `load` takes.
+    """
+    from lifelong_jax.stream import loop
 
     folder = local(workdir)
-    runtime.keep_freed_memory()
-    runtime.cache_compilations()
-    saved = stream.learn(find_system, folder, os.fspath(task), overrides)
+    saved = loop.learn(find_system, folder, os.fspath(task), overrides)
     return _reported(saved, folder, {k: v for k, v in overrides.items() if k in CHANGEABLE_FIELDS})
 
 
 @memory_explained(_FREE_MEMORY)
 def load(folder: PathLike, **overrides: Any) -> Model:
-    """Opens a run folder, or an exported CL-LSTM model. It executes no code from the folder."""
+    """Opens a model. It changes nothing in the folder, and executes no code from it.
+
+    Args:
+        folder: A run's folder, or an exported CL-LSTM model.
+        **overrides: Fields that say where and how to compute, such as `devices` and `precision`, and
+            `model` if the pretrained model has moved.
+    """
     path = local(folder)
-    runtime.cache_compilations()
     if (path / "tagger.json").is_file():
         from cl_lstm_jax import export
 
-        config, state = export.read(path)
-        return _model(config.to_dict(), overrides, state, None)
-    saved = Saved.read(RunFolder(path))
+        state, settings = export.read(path, find_system("cl_lstm").from_version_1)
+        return _model(settings, overrides, state, None)
+    saved = Saved.read(RunFolder(path), find_system).with_base_at(overrides.get("model"))
     return _model(saved.config, overrides, saved.state, saved)
+
+
+def speed_up_process() -> None:
+    """Changes two settings of the whole process, as the command line does. Call it before any other work.
+
+    It turns on JAX's compilation cache, and tells glibc to keep freed memory, which saves each step from
+    faulting its buffers in again.
+    """
+    runtime.keep_freed_memory()
+    runtime.cache_compilations()
 
 
 def _model(
@@ -161,7 +194,7 @@ def _model(
     system.check(config)
     devices = Devices.first(config.devices)
     placed = state.with_arrays(params=devices.put(state.params))
-    return Model(system, system.learner(config, devices), placed, saved)
+    return Model(system, system.learner(config, devices, state), placed, saved)
 
 
 def _reported(saved: Saved, workdir: Path, overrides: Mapping[str, Any]) -> Model:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from lifelong_jax.errors import UserError
@@ -15,17 +16,16 @@ if TYPE_CHECKING:
 
 
 def train(arguments: Namespace) -> None:
-    from lifelong_cli import api
-
-    with _hosts(arguments):
+    api = _api()
+    with _hosts(arguments), api.saving_on_signals():
         _print_scores(api.train(arguments.config, arguments.workdir, **arguments.overrides))
 
 
 def learn(arguments: Namespace) -> None:
-    from lifelong_cli import api
-    from lifelong_jax import forgetting
+    from lifelong_jax.stream import forgetting
 
-    with _hosts(arguments):
+    api = _api()
+    with _hosts(arguments), api.saving_on_signals():
         try:
             model = api.learn(arguments.workdir, arguments.task, **arguments.overrides)
         except forgetting.TaskLost as lost:
@@ -70,7 +70,8 @@ def sample(arguments: Namespace) -> None:
 def sweep(arguments: Namespace) -> None:
     from lifelong_cli import sweep
 
-    print(sweep.run(arguments.config, local(arguments.workdir), arguments.overrides, arguments.grid))
+    with _api().saving_on_signals():
+        print(sweep.run(arguments.config, local(arguments.workdir), arguments.overrides, arguments.grid))
 
 
 def report(arguments: Namespace) -> None:
@@ -81,10 +82,8 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    from lifelong_jax.interrupts import Alarm
-
     model = _load(arguments)
-    with Alarm(0).listening() as alarm, alarm.at_once():  # So that SIGTERM lets it clean up.
+    with _api().saving_on_signals():  # So that SIGTERM lets it clean up.
         model.export(arguments.output)
     print(arguments.output)
 
@@ -101,13 +100,19 @@ def data(arguments: Namespace) -> None:
 
 
 def _load(arguments: Namespace) -> Model:
+    return _api().load(arguments.workdir, **arguments.overrides)
+
+
+def _api() -> ModuleType:
+    """The Python API, which is slow to import, in a process that is set up for it."""
     from lifelong_cli import api
 
-    return api.load(arguments.workdir, **arguments.overrides)
+    api.speed_up_process()
+    return api
 
 
 def _hosts(arguments: Namespace) -> AbstractContextManager[None]:
-    from lifelong_jax import hosts
+    from lifelong_jax.training import hosts
 
     if arguments.distributed or arguments.coordinator:
         return hosts.joined(arguments.coordinator, arguments.num_processes, arguments.process_id)

@@ -15,11 +15,12 @@ from ml_collections import ConfigDict
 
 from lifelong_cli import api
 from lifelong_cli.systems import find_system
-from lifelong_jax import report, stream
+from lifelong_jax import report
 from lifelong_jax.config import EXECUTION_FIELDS, override, read_preset, read_sweep
 from lifelong_jax.errors import UserError
 from lifelong_jax.report.runs import Run
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.storage.run_folder import RunFolder
+from lifelong_jax.stream import loop
 
 _LONGEST_NAME = 120
 
@@ -58,7 +59,7 @@ def plan(preset: str, overrides: Mapping[str, str], grid: Sequence[str]) -> dict
     cells: dict[str, ConfigDict] = {}
     for cell in _product(grid, base, overrides) if grid else read_sweep(preset):
         config = override(base, {**cell, **overrides})
-        stream.checked_method(find_system(config.system), config)
+        loop.checked_method(find_system(config.system), config)
         cells.setdefault(_name(config, base), config)
     return cells
 
@@ -123,6 +124,6 @@ def _is_finished(config: ConfigDict, folder: RunFolder) -> bool:
     if not whole or not Run.read(folder.path).finished:
         return False
     record = folder.read("config.json")
-    tasks = stream.load_tasks(find_system(config.system), config, record["data"])
+    tasks = loop.load_tasks(find_system(config.system), config, record["data"])
     folder.check_same_run(record, config.to_dict(), [task.describe() for task in tasks])
     return True

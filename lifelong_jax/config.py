@@ -13,8 +13,15 @@ from lifelong_jax.paths import CONFIGS
 
 # These say where a run executes. Runs that differ in them alone are the same run.
 EXECUTION_FIELDS = ("data_dir", "devices", "shard_weights", "checkpoint_minutes")
-# A run may be resumed, loaded or taught with other values of these. A sweep may still compare the last three.
-CHANGEABLE_FIELDS = (*EXECUTION_FIELDS, "activation_gb", "precision", "allow_forgetting")
+# A run may be resumed, loaded or taught with other values of these. A sweep may compare those added here.
+CHANGEABLE_FIELDS = (
+    *EXECUTION_FIELDS,
+    "activation_gb",
+    "precision",
+    "allow_forgetting",
+    "score_every",
+    "keep_samples",
+)
 
 
 def shared_defaults(system: str) -> ConfigDict:
@@ -27,8 +34,9 @@ def shared_defaults(system: str) -> ConfigDict:
     config.max_train_examples = 0  # 0 keeps all; the next field caps both validation and test rows.
     config.max_test_examples = 0
     config.score_split = "test"  # "valid" while tuning.
+    config.score_every = 0  # Stages between scorings of every task; see stream/schedule.py.
     config.eval_every_epoch = False
-    config.allow_forgetting = True  # The presets for a user's own data turn it off; see forgetting.py.
+    config.allow_forgetting = True  # The presets for a user's own data turn it off; see stream/forgetting.py.
     config.devices = 0  # 0 uses all.
     config.shard_weights = False
     config.checkpoint_minutes = 10.0
@@ -39,6 +47,7 @@ def check_shared(config: ConfigDict) -> None:
     if not config.tasks:
         raise UserError("No tasks. Name them in order, as in --config.tasks=first,second.")
     check_range(config, 0, "seed", "max_train_examples", "max_test_examples", "devices", "checkpoint_minutes")
+    check_range(config, 0, "score_every")
     check_range(config, 1, "epochs")
     check_choice(config, "score_split", ("valid", "test"))
     if not 0 < config.learning_rate < math.inf:
@@ -46,6 +55,7 @@ def check_shared(config: ConfigDict) -> None:
 
 
 def check_range(config: ConfigDict, least: float, *fields: str, below: float = math.inf) -> None:
+    """Raises UserError unless each of the `fields` is at least `least` and less than `below`."""
     for field in fields:
         if not least <= config[field] < below:
             upper = "" if below == math.inf else f" and below {below}"
@@ -76,6 +86,7 @@ def _run_preset(preset: str) -> tuple[dict[str, Any], list[str]]:
 
 
 def read_preset(preset: str) -> ConfigDict:
+    """The config of `preset`: a name from `configs/` or a Python file, optionally with `:VARIANT`."""
     module, variant = _run_preset(preset)
     return module["get_config"](*variant)
 

@@ -5,14 +5,16 @@ differ in how importance is measured.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from lifelong_jax.devices import SPLIT, WHOLE, Devices
-from lifelong_jax.learner import Batch, State
-from lifelong_jax.step import AXIS, Tree
+from lifelong_jax.devices import REPLICATED, SHARDED, Devices
+from lifelong_jax.learner import Batch
+from lifelong_jax.state import State, Tree, record
+from lifelong_jax.step import AXIS
 
 
 def importance(
@@ -37,32 +39,55 @@ def importance(
         own, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, total), examples)
         return jax.tree.map(jnp.add, total, jax.lax.psum(own, AXIS))
 
-    accumulate = devices.map(add_examples, (WHOLE, WHOLE, SPLIT), WHOLE, donate=[0])
+    accumulate = devices.map(add_examples, (REPLICATED, REPLICATED, SHARDED), REPLICATED, donate=[0])
     params = devices.put(params)
     total, count = jax.tree.map(jnp.zeros_like, params), 0
     for batch in batches:
-        total = accumulate(total, params, devices.put(batch.arrays, SPLIT))
+        total = accumulate(total, params, devices.put(batch.arrays, SHARDED))
         count += batch.examples
     return jax.tree.map(lambda sum_: sum_ / count, total)
 
 
-def anchor(state: State, new_importance: Tree) -> State:
-    """Anchors the present weights, and adds to the importance that earlier tasks gave them."""
-    total = jax.tree.map(jnp.add, new_importance, _grown(state.arrays.get("importance", {}), new_importance))
-    return state.with_arrays(anchor=jax.tree.map(jnp.copy, state.params), importance=total)
+@record("anchor")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Anchor:
+    """The weights after the previous task, and each one's importance to all tasks so far."""
+
+    weights: Tree
+    importance: Tree
+
+    @classmethod
+    def at(cls, weights: Tree, new_importance: Tree, earlier: Anchor | None) -> Anchor:
+        """Anchors `weights`, and adds one task's importance to what the `earlier` anchor had."""
+        total = jax.tree.map(
+            jnp.add, new_importance, _grown(earlier.importance if earlier else {}, new_importance)
+        )
+        return cls(jax.tree.map(jnp.copy, weights), total)
 
 
-def penalty(params: Tree, arrays: Tree, config: ConfigDict) -> jax.Array:
-    """strength / 2 * sum(importance * (weight - anchor)^2). Weights added since the anchor are free."""
-    if "anchor" not in arrays:
+def anchor_of(state: State) -> Anchor | None:
+    """The `constants` of a method whose `penalty` is `anchored_penalty`."""
+    return state.get(Anchor)
+
+
+def anchored_penalty(params: Tree, anchor: Anchor | None, config: ConfigDict) -> jax.Array:
+    """penalty_strength / 2 * sum(importance * (weight - anchor)^2). Weights added since are free."""
+    if anchor is None:
         return jnp.zeros(())
     terms = jax.tree.map(
         lambda value, old, weight: jnp.sum(weight * jnp.square(value - old)),
         params,
-        _grown(arrays["anchor"], params),
-        _grown(arrays["importance"], params),
+        _grown(anchor.weights, params),
+        _grown(anchor.importance, params),
     )
     return config.penalty_strength / 2 * sum(jax.tree.leaves(terms))
+
+
+def penalty(params: Tree, arrays: Tree, config: ConfigDict) -> jax.Array:
+    """`anchored_penalty` for a method that calls `state.with_arrays(anchor=..., importance=...)`."""
+    anchor = Anchor(arrays["anchor"], arrays["importance"]) if "anchor" in arrays else None
+    return anchored_penalty(params, anchor, config)
 
 
 def _grown(old: Tree, like: Tree) -> Tree:

@@ -10,14 +10,17 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lifelong_jax.errors import UserError
-from lifelong_jax.step import AXIS, Tree
+from lifelong_jax.state import Tree
+from lifelong_jax.step import AXIS
 
-WHOLE = PartitionSpec()  # Every device holds all of the array.
-SPLIT = PartitionSpec(AXIS)  # The array's first axis has one entry per device.
+REPLICATED = PartitionSpec()  # Every device holds all of the array.
+SHARDED = PartitionSpec(AXIS)  # The array's first axis has one entry per device.
 
 
 @dataclass(frozen=True)
 class Devices:
+    """The devices that a run uses, along the one mesh axis `data`."""
+
     mesh: Mesh
 
     @classmethod
@@ -41,7 +44,7 @@ class Devices:
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
         return NamedSharding(self.mesh, spec)
 
-    def put(self, tree: Tree, spec: PartitionSpec = WHOLE) -> Tree:
+    def put(self, tree: Tree, spec: PartitionSpec = REPLICATED) -> Tree:
         """Places arrays that every host has in full; a host sends only what its own devices hold."""
         sharding = self.sharding(spec)
         return jax.tree.map(lambda array: place(array, sharding), tree)
@@ -55,12 +58,16 @@ class Devices:
     ) -> Any:
         """Compiles `function` to run on every device, as `jax.pmap` would.
 
-        It sees a SPLIT argument without the device axis, and a SPLIT result gains that axis.
+        Args:
+            function: Written for one device. It may use collectives over the `data` axis.
+            inputs: REPLICATED or SHARDED for each argument. It sees a SHARDED one without the device axis.
+            outputs: The same for its result, or for each of them. A SHARDED one gains the device axis.
+            donate: The positions of the arguments whose memory it may reuse.
         """
 
         def per_device(*arguments: Tree) -> Tree:
-            results = function(*_where_split(lambda array: array[0], tuple(inputs), arguments))
-            return _where_split(lambda array: array[None], out_specs, results)
+            results = function(*_where_sharded(lambda array: array[0], tuple(inputs), arguments))
+            return _where_sharded(lambda array: array[None], out_specs, results)
 
         out_specs = outputs if isinstance(outputs, PartitionSpec) else tuple(outputs)
         per_device.__name__ = getattr(function, "func", function).__name__
@@ -70,20 +77,21 @@ class Devices:
         return jax.jit(mapped, donate_argnums=tuple(donate))
 
 
-def _where_split(change: Callable[[jax.Array], jax.Array], specs: Any, trees: Tree) -> Tree:
+def _where_sharded(change: Callable[[jax.Array], jax.Array], specs: Any, trees: Tree) -> Tree:
     return jax.tree.map(
-        lambda spec, tree: jax.tree.map(change, tree) if spec == SPLIT else tree, specs, trees
+        lambda spec, tree: jax.tree.map(change, tree) if spec == SHARDED else tree, specs, trees
     )
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:
+    """Puts an array that every host has in full on the devices."""
     if isinstance(array, jax.Array) and (sharding.is_fully_addressable or not array.is_fully_addressable):
         return jax.device_put(array, sharding)
     return jax.make_array_from_process_local_data(sharding, np.asarray(array), np.shape(array))
 
 
 def fetch(tree: Tree) -> Tree:
-    """Whole NumPy arrays, on every host."""
+    """The tree as whole NumPy arrays. Every host must call this if any array is sharded over hosts."""
 
     def gather(array: Any) -> Any:
         spread = isinstance(array, jax.Array) and not (

@@ -26,6 +26,9 @@ def retry_with(change: str) -> str:
     return f"Run it again with {change}; `train` then needs a new --workdir."
 
 
+LOWER_BATCH_SIZE = f"Free some, and the same command resumes. Or: {retry_with('a lower batch_size')}"
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+AGREEMENT = "agreement"  # The metric that stands in where a task's rows are gone: see stream/forgetting.py.
 _Z95 = NormalDist().inv_cdf(0.975)
 
 

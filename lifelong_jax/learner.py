@@ -18,35 +18,18 @@ from ml_collections import ConfigDict
 
 from lifelong_jax.devices import Devices
 from lifelong_jax.estimates import Evaluation
-from lifelong_jax.step import Step, Tree
+from lifelong_jax.state import State, Tree
+from lifelong_jax.step import Step
 from lifelong_jax.task import Reading, Task
-
-
-@dataclass(frozen=True)
-class State:
-    """A model between updates."""
-
-    arrays: dict[str, Tree]  # Nested dicts of arrays: "params", and what the method adds.
-    facts: dict[str, Any]  # JSON values: vocabulary, labels, stored rows.
-
-    @property
-    def params(self) -> Tree:
-        return self.arrays["params"]
-
-    def with_arrays(self, **arrays: Tree) -> State:
-        return State(self.arrays | arrays, self.facts)
-
-    def with_facts(self, **facts: Any) -> State:
-        return State(self.arrays, self.facts | facts)
 
 
 @dataclass(frozen=True)
 class Stage:
     """One turn of the loop. It holds one task, or all of them under a joint method."""
 
-    index: int
+    index: int  # How many stages came before it.
     tasks: Sequence[Task[Any]]
-    seed: int
+    seed: int  # The run's.
     # Writes readable rows to a JSONL file, named relative to the run folder.
     publish: Callable[[str, Iterable[Mapping[str, Any]]], None] = lambda name, rows: None
     public: bool = False  # Whether every task up to here is a built-in one, so that no text is a user's.
@@ -57,7 +40,7 @@ class Stage:
 
     @property
     def file_name(self) -> str:
-        """Of what the stage publishes."""
+        """The name of the files that the stage publishes, as "02-sst.jsonl"."""
         return f"{self.index + 1:02d}-{re.sub(r'[^-.0-9A-Za-z_]+', '_', self.name)[:60]}.jsonl"
 
     def rng(self, purpose: str, *numbers: int) -> np.random.Generator:
@@ -65,6 +48,7 @@ class Stage:
         return np.random.default_rng([self.seed, self.index, *numbers, *purpose.encode()])
 
     def key(self, purpose: str) -> jax.Array:
+        """A JAX key that depends only on the seed, the stage and the purpose."""
         return jax.random.key(self.rng(purpose).integers(2**31))
 
 
@@ -94,8 +78,8 @@ class Lesson:
     """How to train one stage. Building it again from the same state gives the same lesson."""
 
     step: Step  # Stages that pass the same function share its compiled programs.
-    init_optimizer: Callable[[Tree], Tree]
-    batches: Callable[[int], Sequence[Batch]]  # Of the given epoch.
+    init_optimizer: Callable[[Tree], Tree]  # From the weights to the optimiser's first state.
+    batches: Callable[[int], Sequence[Batch]]  # From an epoch's number to its batches.
     constants: Tree = field(default_factory=dict)  # Arrays that the step reads and leaves alone.
     # Scores parameters, higher being better. If given, the best epoch's parameters are kept, and
     # training stops after `patience` epochs without a better one.
@@ -108,66 +92,112 @@ def _unchanged(learner: Any, state: State, stage: Stage) -> State:
     return state
 
 
+def _added_arrays(state: State) -> Tree:
+    return {name: tree for name, tree in state.arrays.items() if name != "params"}
+
+
 @dataclass(frozen=True)
 class Method:
-    """A way to keep earlier tasks. Each system adds its own switches."""
+    """A way to keep earlier tasks. Every field is optional, and with none the method is fine-tuning.
 
-    prepare: Callable[[Any, State, Stage], State] = _unchanged  # (learner, state, stage)
-    # (params, the state's other arrays, config) -> a term added to the loss.
+    Attributes:
+        prepare: `(learner, state, stage) -> state`, before the stage is trained.
+        penalty: `(params, constants, config) -> scalar`, a term that is added to the loss.
+        consolidate: `(learner, state, stage) -> state`, after the stage is trained.
+        joint: Whether it trains on all tasks at once, in a single stage.
+        constants: `state -> tree`, what `penalty` reads. By default, all that `with_arrays` has added.
+        learner: A class to use in place of the system's learner, usually a subclass of it, for a method
+            that changes the batches, the step or how the model predicts.
+        baseline: Whether it is a paper's baseline, which `learn` always lets forget.
+        agreement: `(learner, earlier state, new state, stage, metric by task name) -> evaluations`: for
+            tasks whose rows are gone, how far the new model agrees with the earlier one.
+    """
+
+    prepare: Callable[[Any, State, Stage], State] = _unchanged
     penalty: Callable[[Tree, Tree, ConfigDict], jax.Array] | None = None
     consolidate: Callable[[Any, State, Stage], State] = _unchanged
-    joint: bool = False  # Trains on all tasks at once, in a single stage.
-    baseline: bool = False  # A paper's baseline, which `learn` always lets forget.
-    # (learner, earlier state, new state, stage, metric by task name) -> for each of those tasks, whose
-    # rows are gone, how far the new model agrees with the earlier one.
+    joint: bool = False
+    constants: Callable[[State], Tree] = _added_arrays
+    learner: Callable[[ConfigDict, Devices, Method], Learner] | None = None
+    baseline: bool = False
     agreement: Callable[[Any, State, State, Stage, Mapping[str, str]], dict[str, Evaluation]] | None = None
 
 
 class Learner(Protocol):
-    """One system's model. `evaluate`, `predict` and `export` work without `config.method` being known."""
+    """One system's model under one method. It calls the method's functions, and never looks at its name."""
 
     config: ConfigDict
     devices: Devices
-    precision: str  # Of the arithmetic, as told to the user.
+
+    @property
+    def precision(self) -> str:
+        """The dtype that the step computes in: "float32" or "bfloat16"."""
+
+    @property
+    def memory_advice(self) -> str:
+        """What a user can do when training runs out of memory."""
 
     def initial(self) -> State:
         """The model before its first task."""
 
     def prepare(self, state: State, stage: Stage) -> State:
-        """Makes room for the stage's tasks."""
+        """Makes room for the stage's tasks, such as their words, labels or tokens."""
 
-    def lesson(self, state: State, stage: Stage) -> Lesson: ...
+    def lesson(self, state: State, stage: Stage) -> Lesson:
+        """The step and batches that teach the stage to the prepared `state`."""
 
     def consolidate(self, state: State, stage: Stage) -> State:
         """Keeps what later stages need, and drops what only this one did."""
 
-    def evaluate(self, state: State, task: Task[Any], split: str) -> Evaluation: ...
+    def evaluate(self, state: State, task: Task[Any], split: str) -> Evaluation:
+        """The model's scores on one split of the task."""
 
     def predict(self, state: State, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         """One JSON object for each input, in order."""
 
     def export(self, state: State, folder: Path) -> None:
-        """Fills an empty folder."""
+        """Fills an empty folder with a model that needs nothing else."""
 
 
 class TaskLoader(Protocol):
     def __call__(
         self, source: str, config: ConfigDict, splits: Collection[str], reading: Reading = ...
-    ) -> Task[Any]: ...
+    ) -> Task[Any]:
+        """Reads these `splits` of the task that `source`, a name or a path with options, stands for."""
 
 
 @dataclass(frozen=True)
 class System:
-    """Everything that the commands need to know about LAMAL or CL-LSTM."""
+    """Everything that the commands need to know about LAMAL or CL-LSTM.
+
+    Attributes:
+        defaults: Makes a config with every field at its default.
+        check: Raises UserError for a value out of range.
+        methods: By the name that `config.method` has.
+        load_task: Reads a task.
+        read_inputs: Streams `predict`'s inputs from a file, or from standard input for None. It calls its
+            second argument before it waits for more.
+        as_input: Makes such an input from one string or mapping.
+        default_learner: The learner of every method that brings none of its own.
+        from_version_1: Turns the arrays, facts and settings of format version 1 into a state and settings.
+    """
 
     defaults: Callable[[], ConfigDict]
-    check: Callable[[ConfigDict], None]  # Raises UserError for a value out of range.
+    check: Callable[[ConfigDict], None]
     methods: Mapping[str, Method]
     load_task: TaskLoader
-    # For `predict`: (a file or None for standard input, what to call before waiting for more of it).
     read_inputs: Callable[[Path | None, Callable[[], None]], Iterator[Any]]
-    as_input: Callable[[Any], Any]  # The same for one string or mapping.
-    learner: Callable[[ConfigDict, Devices], Learner]
-    # From a stored run's settings, values for the fields that came after it, where the default is wrong.
-    later_fields: Callable[[Mapping[str, Any]], dict[str, Any]]
-    memory_advice: Callable[[ConfigDict], str]  # What to do when training runs out of memory.
+    as_input: Callable[[Any], Any]
+    default_learner: Callable[[ConfigDict, Devices, Method], Learner]
+    from_version_1: Callable[[Tree, dict[str, Any], dict[str, Any]], tuple[State, dict[str, Any]]]
+
+    def learner(self, config: ConfigDict, devices: Devices, state: State | None = None) -> Learner:
+        """The learner for `config.method`.
+
+        A model opens without the file that defined its method. Its `state` then tells whether it was built
+        on a learner that has a `memory`, the type of a record that no other learner keeps.
+        """
+        kept = state.records if state else {}
+        alike = (one for one in self.methods.values() if getattr(one.learner, "memory", None) in kept)
+        method = self.methods.get(config.method) or next(alike, Method())
+        return (method.learner or self.default_learner)(config, devices, method)

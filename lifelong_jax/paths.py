@@ -16,7 +16,7 @@ DATA = _BUNDLED / "data"
 
 
 def cache_dir() -> Path:
-    """Holds compiled programs and downloaded public data sets, never a user's own rows."""
+    """The folder of compiled programs and downloaded public data sets, never a user's own rows."""
     return local(os.environ.get("LIFELONG_CACHE_DIR") or platformdirs.user_cache_dir("lifelong-jax"))
 
 

@@ -1,9 +1,10 @@
-"""Settings of the whole process."""
+"""Settings of the whole process. The lasting ones are made only by the command line, or on request."""
 
 import ctypes
 import gc
+import logging
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lifelong_jax.paths import cache_dir
@@ -12,7 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so every step would fault its buffers in afresh.
+    """Tells glibc to keep large freed blocks, so that a step need not fault its buffers in afresh.
 
     That is about a fifth of a GPT-2 step. Only threads that start after this call gain.
     """
@@ -24,7 +25,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For making many small objects without cycles, which the collector would only visit again and again."""
+    """Pauses the garbage collector, which would only keep visiting many small objects without cycles."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -41,3 +42,24 @@ def cache_compilations() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextmanager
+def absl_quietened(hidden: Callable[[logging.LogRecord], bool] = lambda line: False) -> Iterator[None]:
+    """For calling a library that logs through absl: drops the `hidden` lines, and leaves logging as it was.
+
+    At its first line, absl would give the root logger a handler if it had none.
+    """
+
+    def shown(line: logging.LogRecord) -> bool:
+        return not hidden(line)
+
+    absl, stand_in = logging.getLogger("absl"), logging.StreamHandler()
+    absl.addFilter(shown)
+    if not logging.root.handlers:
+        logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        absl.removeFilter(shown)
+        logging.root.removeHandler(stand_in)

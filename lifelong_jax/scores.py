@@ -11,6 +11,8 @@ from lifelong_jax.task import is_built_in
 
 type Matrix = Sequence[Sequence[float | None]]  # [stage][task]; None where nothing was measured.
 
+SHORT_STREAM = 20  # Up to this many tasks, the whole matrix is measured and shown.
+
 
 def summarise(matrix: Matrix, untrained: Sequence[float | None] = ()) -> dict[str, float | None]:
     """Stage i taught task i; a joint run has one stage for all. A mean over no task is None.
@@ -91,19 +93,31 @@ def final(content: Mapping[str, Any], metric: str) -> dict[str, Estimate]:
     return {task: estimate for task, estimate in found if estimate.score is not None}
 
 
+def when_learned(content: Mapping[str, Any], metric: str) -> dict[str, float | None]:
+    """From `results.json`, each learned task's score after its own stage. A joint run has none."""
+    pairs = enumerate(zip(content["tasks"], content["stages"], strict=False))
+    return {task: content["scores"][metric][n][n] for n, (task, stage) in pairs if task == stage}
+
+
 def table(content: Mapping[str, Any]) -> str:
     """`results.json` as text. Metrics named `metric/detail` stay in the file."""
     blocks = []
     for metric in [metric for metric in content["scores"] if "/" not in metric]:
-        rows: list[list[Any]] = [
-            [f"after {stage}", *(None if score is None else f"{score:.2f}" for score in row)]
-            for stage, row in zip(content["stages"], content["scores"][metric], strict=True)
+        last, tasks, matrix = final(content, metric), content["tasks"], content["scores"][metric]
+        lines = dict(zip((f"after {stage}" for stage in content["stages"]), matrix, strict=True))
+        if len(tasks) > SHORT_STREAM:
+            lines = {"when learned": [*map(when_learned(content, metric).get, tasks)], "now": matrix[-1]}
+        rows: list[Sequence[Any]] = [
+            [metric, *tasks],
+            *(
+                [name, *(None if score is None else f"{score:.2f}" for score in row)]
+                for name, row in lines.items()
+            ),
+            ["its 95% interval", *(last[task].interval_text if task in last else None for task in tasks)],
+            ["rows", *(last[task].rows if task in last else None for task in tasks)],
         ]
-        last = final(content, metric)
-        rows.append(
-            ["its 95% interval", *(last[t].interval_text if t in last else None for t in content["tasks"])]
-        )
-        rows.append(["rows", *(last[task].rows if task in last else None for task in content["tasks"])])
+        if len(tasks) > SHORT_STREAM:  # A task to a line.
+            rows = list(zip(*rows, strict=True))
         margins = {"average": margin([*last.values()]), "average_over_rows": margin([*last.values()], True)}
         summary = ", ".join(
             f"{name.replace('_', ' ')} {value:z.2f}"
@@ -111,10 +125,8 @@ def table(content: Mapping[str, Any]) -> str:
             for name, value in sorted(content["summary"][metric].items(), key=lambda p: p[0] not in margins)
             if value is not None
         )
-        alignments = ["left", *["right"] * len(content["tasks"])]
-        grid = tabulate(
-            rows, [metric, *content["tasks"]], missingval="-", disable_numparse=True, colalign=alignments
-        )
+        alignments = ["left", *["right"] * (len(rows[0]) - 1)]
+        grid = tabulate(rows, "firstrow", missingval="-", disable_numparse=True, colalign=alignments)
         blocks.append(f"{grid}\n{summary}")
     return "\n\n".join(blocks)
 

@@ -37,6 +37,7 @@ class Task[Row: tuple[Any, ...]]:
     test: Sequence[Row] = ()
     metric: str = ""  # The headline metric, in a system where tasks differ in it.
     complete: bool = False  # Whether these are exactly the rows that the paper used.
+    id: int = 0  # Given by the run, from 1. It never changes, and no other task of the run ever has it.
 
     def rows(self, split: str) -> Sequence[Row]:
         return {"train": self.train, "valid": self.valid, "test": self.test}[split]
@@ -47,6 +48,7 @@ class Task[Row: tuple[Any, ...]]:
     def describe(self) -> dict[str, Any]:
         """What a run records about the task; it holds none of the text."""
         return {
+            "id": self.id,
             "name": self.name,
             "source": self.source,
             "metric": self.metric,

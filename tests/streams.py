@@ -12,6 +12,7 @@ import numpy as np
 
 from lifelong_cli import api
 from lifelong_jax.devices import fetch
+from lifelong_jax.storage import codec
 
 ROOT = Path(__file__).parents[1]
 
@@ -98,7 +99,12 @@ def finish(process, given=None):
 
 
 def arrays(workdir):
-    return fetch(api.load(workdir, devices=1).state.arrays)
+    """Every array of a run's model: its weights, and those in its records."""
+    state = api.load(workdir, devices=1).state
+    records = {kind.__name__: codec.encode(one)[1] for kind, one in state.records.items()}
+    return fetch(state.arrays) | {
+        name: found for name, found in records.items() if found and name != "Frozen"
+    }
 
 
 def losses(folder):

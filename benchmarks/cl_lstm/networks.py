@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from cl_lstm_jax.lexicon import NO_LABEL, Encoded
+from cl_lstm_jax.text.lexicon import NO_LABEL, Encoded
 
 Batch = tuple[Tensor, Tensor, Tensor, Tensor]  # words_TB, tags_TB, intents_B, lengths_B
 

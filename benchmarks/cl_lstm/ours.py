@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks.cl_lstm.inputs import SETTINGS, texts, utterances
 from benchmarks.training import stepper
 from benchmarks.works import Work, warmed
-from cl_lstm_jax import model
-from cl_lstm_jax.learner import TaggerLearner
+from cl_lstm_jax.network import model
+from cl_lstm_jax.system import SYSTEM
 from lifelong_cli import api
 from lifelong_jax.config import override
 from lifelong_jax.devices import Devices
@@ -17,9 +17,9 @@ from lifelong_jax.task import Task
 
 def train(work: Work, options: Namespace) -> dict[str, float]:
     config = override(SETTINGS, {"batch_size": work.batch, "min_epoch_examples": 0, "epochs": 9})
-    learner, rows = TaggerLearner(config, Devices.first(1)), utterances(work.task)
+    learner, rows = SYSTEM.learner(config, Devices.first(1)), utterances(work.task)
     stage = Stage(work.modules - 1, [Task(work.task, work.task, rows)], seed=0)
-    state = model.add_module(learner.prepare(learner.initial(), stage), stage, "shared")
+    state = SYSTEM.methods["cl_lstm"].prepare(learner, learner.prepare(learner.initial(), stage), stage)
     lesson, tagger = learner.lesson(state, stage), model.tagger_of(state)
     run = stepper(lesson, state.params, learner.devices)
     # Multiplications for a token: the forward pass, the states' gradients, and the trained blocks'.

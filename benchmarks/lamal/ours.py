@@ -11,8 +11,8 @@ from benchmarks.lamal.inputs import SAMPLE_TOKENS, examples
 from benchmarks.training import stepper
 from benchmarks.works import ON_GPU, Work, median_rate, warmed
 from lamal_jax.config import defaults
-from lamal_jax.decoding import Request
-from lamal_jax.learner import LamalLearner
+from lamal_jax.decoding.decoder import Request
+from lamal_jax.system import SYSTEM
 from lifelong_cli import api
 from lifelong_jax.config import override
 from lifelong_jax.devices import Devices
@@ -25,7 +25,7 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
         defaults(), {"model": options.model, "batch_size": work.batch, "one_pass": work.one_pass}
     )
     devices = Devices.first(1)
-    learner = LamalLearner(config, devices)
+    learner = SYSTEM.learner(config, devices)
     stage = Stage(0, [Task(work.task, work.task, examples(work.task, "train", options.made_up))], seed=0)
     state = learner.prepare(learner.initial(), stage)
     lesson, model = learner.lesson(state, stage), learner.model(state)
@@ -40,7 +40,7 @@ def train(work: Work, options: Namespace) -> dict[str, float]:
     warm = sum(run(map(epoch.__getitem__, part)) for part in indices) if ON_GPU else run(shapes.values())
     first = time.perf_counter() - start
     rate = median_rate(functools.partial(run, map(epoch.__getitem__, part)) for part in indices)
-    flops = sum(_flops(batch, model.network.architecture, model.vocabulary.outputs) for batch in timed)
+    flops = sum(_flops(batch, model.backbone.architecture, model.vocabulary.outputs) for batch in timed)
     return {
         "rate": rate,
         "compile": max(first - warm / rate, 0),

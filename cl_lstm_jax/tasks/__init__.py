@@ -12,6 +12,7 @@ from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files import inputs
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
+from lifelong_jax.files.public import public_readers
 from lifelong_jax.files.sources import SHARED_OPTIONS, Source, find_folder
 from lifelong_jax.files.splits import FIXED_SEED, Splits
 from lifelong_jax.files.text import Record, column_key
@@ -33,7 +34,7 @@ def load(
     readers: Readers[Utterance]
     if public:
         parsed.check([*SHARED_OPTIONS, "intent"])
-        name, options, readers = parsed.place, parsed.options, public.readers()
+        name, options, readers = parsed.place, parsed.options, public_readers(public)
     else:
         folder = find_folder(parsed, BUILT_IN, OPTIONS)
         parsed, name, options = folder.source, folder.name, folder.options

@@ -17,6 +17,7 @@ from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files import inputs, text
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
+from lifelong_jax.files.public import public_readers
 from lifelong_jax.files.sources import SHARED_OPTIONS, Folder, Source, find_folder
 from lifelong_jax.files.splits import FIXED_SEED, Splits, sample
 from lifelong_jax.files.tables import opening, read_records
@@ -95,7 +96,7 @@ def _load_public(
     public, options = dataset(source.place, config.data_dir), source.options
     name, metric = options.get("name") or source.place, _chosen_metric(options) or public.entry.metric
     readers: dict[str, Callable[[], Sequence[Example]]] = {
-        split: cache(reader) for split, reader in public.readers().items()
+        split: cache(reader) for split, reader in public_readers(public).items()
     }
     wanted = set(splits)
     if source.place in CLASSES:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, get_type_hints
+from unittest import mock
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -22,6 +23,7 @@ from lifelong_jax.errors import UserError, first_line, unknown
 from lifelong_jax.files.catalogue import Dataset, sha256_of
 from lifelong_jax.files.text import Record, column_key, convert
 from lifelong_jax.paths import cache_dir
+from lifelong_jax.runtime import absl_quietened
 
 # Raise it when a parser's output changes, so that cached builds are made again.
 _VERSION = "1.0.0"
@@ -30,19 +32,26 @@ _TFDS_SPLITS = {"train": ("train",), "valid": ("validation", "valid", "dev"), "t
 
 _log = logging.getLogger(__name__)
 
-# The index of community data sets is in cloud storage, which nothing here may depend on.
-visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
-# With the library's ten, a machine that is offline waits for minutes before it is told so.
-downloader.MAX_RETRIES = 2
-# It has no setting for a timeout, and without one a stalled server is waited for without end.
-_open_url = downloader._open_url
-downloader._open_url = lambda url, **options: _open_url(url, timeout=STALL_SECONDS, **options)
-# In 4.9.10 the Parquet writer silently skips rows before every batch but the first, so a shard is one batch.
-file_adapters.ParquetFileAdapter._BATCH_SIZE = 2**30
-# It warns about every data set that is not built yet.
-logging.getLogger("absl").addFilter(lambda record: "has no dataset_info.json" not in record.getMessage())
+
+@contextlib.contextmanager
+def _tfds_adjusted() -> Iterator[None]:
+    """Changes tensorflow-datasets where it has no setting, for as long as one of our calls to it lasts."""
+    with (
+        # The index of community data sets is in cloud storage, which nothing here may depend on.
+        visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]),
+        # With the library's ten, a machine that is offline waits for minutes before it is told so.
+        mock.patch.object(downloader, "MAX_RETRIES", 2),
+        # Without a timeout, a stalled server is waited for without end.
+        mock.patch.object(downloader, "_open_url", partial(downloader._open_url, timeout=STALL_SECONDS)),
+        # In 4.9.10 the Parquet writer skips rows before every batch but the first, so a shard is one batch.
+        mock.patch.object(file_adapters.ParquetFileAdapter, "_BATCH_SIZE", 2**30),
+        # It warns about every data set that is not built yet.
+        absl_quietened(lambda line: "has no dataset_info.json" in line.getMessage()),
+    ):
+        yield
 
 
+@_tfds_adjusted()
 def builder(dataset: Dataset[Any], directory: Path) -> tfds.core.DatasetBuilder:
     """Builds in `directory`, from the raw files in `data_dir` if they are there, else from a download."""
     entry, text = dataset.entry, tfds.features.Text
@@ -118,6 +127,7 @@ def _cause(error: BaseException) -> str:
     return found[0] if found else type(error).__name__
 
 
+@_tfds_adjusted()
 def prepare(built: tfds.core.DatasetBuilder) -> None:
     """Builds unless that is done. The raw downloads are not kept."""
     if built.is_prepared():
@@ -131,6 +141,7 @@ def prepare(built: tfds.core.DatasetBuilder) -> None:
         built.download_and_prepare(download_dir=downloads, download_config=config)
 
 
+@_tfds_adjusted()
 def read_built[Row: tuple[Any, ...]](dataset: Dataset[Row], split: str) -> list[Row]:
     """One split from the cache, which is filled from the public address the first time."""
     directory = cache_dir() / "datasets"
@@ -171,6 +182,7 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+@_tfds_adjusted()
 def tfds_readers[Row](
     source: str, options: Mapping[str, str], make: Callable[[Record], Row]
 ) -> dict[str, Callable[[], Sequence[Row]]]:
@@ -198,6 +210,7 @@ def tfds_readers[Row](
     return {split: partial(_read_tfds, built, theirs, make) for split, theirs in (usual | chosen).items()}
 
 
+@_tfds_adjusted()
 def _read_tfds[Row](built: tfds.core.DatasetBuilder, split: str, make: Callable[[Record], Row]) -> list[Row]:
     flat = (_flatten(record, built.info.features) for record in _records(built, split))
     return list(convert(Path(f"tfds:{built.name} {split}"), enumerate(flat, 1), make, "row"))

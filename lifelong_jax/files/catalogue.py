@@ -1,4 +1,4 @@
-"""The public data sets: where their files come from, and reading them from `data_dir` or a download."""
+"""The public data sets: where their files come from, and how they are parsed."""
 
 import csv
 import hashlib
@@ -7,7 +7,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -91,19 +91,6 @@ class Dataset[Row: tuple[Any, ...]]:
             (folder / file).exists() for file in self.entry.files(self.entry.splits)
         )
         return folder if there else None
-
-    def readers(self) -> dict[str, Callable[[], Sequence[Row]]]:
-        return {split: partial(self.read, split) for split in self.entry.splits}
-
-    def read(self, split: str) -> Sequence[Row]:
-        if self.folder:
-            return self.parse_split(self.folder, split)
-        if not self.entry.downloads:
-            directions = self.entry.directions(self.entry.files(self.entry.splits), self.data_dir)
-            raise UserError(f"{self.entry.name} is not downloaded automatically. {directions}")
-        from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
-
-        return builders.read_built(self, split)
 
     def parse_split(self, folder: Path, split: str) -> list[Row]:
         paths = [folder / file for file in self.entry.splits[split]]

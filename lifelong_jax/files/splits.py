@@ -76,6 +76,7 @@ class Splits[Row: tuple[Any, ...]]:
         self._from_train: dict[str, Sequence[Row]] = {}
 
     def whole(self, split: str) -> Sequence[Row]:
+        """All of a split's rows, without a cap."""
         if split in self._readers and (split != "train" or not self._missing):
             return self._read(split)
         if split not in ("train", *self._missing):
@@ -87,6 +88,7 @@ class Splits[Row: tuple[Any, ...]]:
         return self._from_train[split]
 
     def capped(self, config: ConfigDict, wanted: Collection[str]) -> dict[str, Sequence[Row]]:
+        """The `wanted` splits within the config's caps. The others are empty."""
         rows: dict[str, Sequence[Row]] = {}
         for split in SPLITS:
             size = config.max_train_examples if split == "train" else config.max_test_examples

@@ -43,7 +43,6 @@ def read_cells(
     """
     if quoting not in _QUOTING:
         raise unknown("quoting", quoting, _QUOTING)
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     numbers: list[int] = []
     empty_lines: list[int] = []
 
@@ -54,7 +53,7 @@ def read_cells(
 
     style = {"delimiter": delimiter, "quoting": _QUOTING[quoting], "skipinitialspace": True, "strict": True}
     try:
-        for cells in csv.reader(texts(), **style):  # type: ignore[arg-type]
+        for cells in _with_long_cells(csv.reader(texts(), **style)):  # type: ignore[arg-type]
             if blank_rows and not cells:
                 empty_lines.append(numbers[0])
             elif blank_rows or any(map(str.strip, cells)):
@@ -65,6 +64,19 @@ def read_cells(
     except csv.Error as error:
         cause = f"a quoted field is not closed properly ({error}). If quotes are plain text here"
         raise broken(path, numbers[0], f"{cause}, set the option quoting=none") from None
+
+
+def _with_long_cells(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """The csv module's limit on a cell is one for the whole process, so it is raised only while it reads."""
+    while True:
+        usual = csv.field_size_limit(MAX_LINE_CHARACTERS)
+        try:
+            cells = next(reader, None)
+        finally:
+            csv.field_size_limit(usual)
+        if cells is None:
+            return
+        yield cells
 
 
 def _find_header(

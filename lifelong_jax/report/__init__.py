@@ -14,7 +14,7 @@ from lifelong_jax.report import pages
 from lifelong_jax.report.canvas import Picture, styled
 from lifelong_jax.report.runs import find_runs
 from lifelong_jax.report.tables import shown
-from lifelong_jax.run_folder import write_whole
+from lifelong_jax.storage.run_folder import write_whole
 
 __all__ = ["check_is_ours", "write"]
 

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lifelong_jax.report.tables import shown
+from lifelong_jax.scores import SHORT_STREAM
 
 WIDTH = 10.0  # Inches; the page shows it at 96 pixels each.
 INK, GREY, RULE = "#1c2430", "#667085", "#e4e7ec"
@@ -108,10 +109,12 @@ class Canvas:
         panel.tick_params(axis="x", length=0)
 
     def mark_stages(self, panel: Axes, stages: Sequence[str], room: int) -> None:
-        self.name_columns(panel, stages, room)
+        """Makes each unit of the x axis a stage. A short stream's are named and shaded in turn."""
         panel.set_xlim(0, len(stages) * 1.015)
-        for stage in range(1, len(stages), 2):
-            panel.axvspan(stage, stage + 1, color="#f4f6f9", linewidth=0, zorder=0)
+        if len(stages) <= SHORT_STREAM:
+            self.name_columns(panel, stages, room)
+            for stage in range(1, len(stages), 2):
+                panel.axvspan(stage, stage + 1, color="#f4f6f9", linewidth=0, zorder=0)
         panel.grid(axis="y")
 
     def finish(self, name: str, title: str, note: str = "") -> Picture:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from lifelong_jax.config import EXECUTION_FIELDS
-from lifelong_jax.report import run_figures, run_tables, sweep_figures, sweep_tables
+from lifelong_jax.report import long_stream, run_figures, run_tables, sweep_figures, sweep_tables
 from lifelong_jax.report.canvas import Picture
 from lifelong_jax.report.runs import Run
 from lifelong_jax.report.settings import Comparison, as_text, unique
 from lifelong_jax.report.tables import Table
+from lifelong_jax.scores import SHORT_STREAM
 
 _SYSTEMS = {"lamal": "LAMAL", "cl_lstm": "CL-LSTM"}
 
@@ -28,7 +29,9 @@ class Page:
 def of_one(run: Run) -> Page:
     scores: list[Part] = []
     training: list[Part] = []
-    if run.metrics:
+    if run.metrics and run.long:
+        scores += [long_stream.scores_by_task(run), run_tables.task_scores(run)]
+    elif run.metrics:
         scores += [run_figures.heat_map(run), *run_tables.matrices(run)]
         if len(run.stages) > 1 or run.config["eval_every_epoch"]:
             training.append(run_figures.scores_through_training(run))
@@ -45,15 +48,19 @@ def of_one(run: Run) -> Page:
         "Pseudo samples": [run_tables.replay_yield(run), run_tables.replay_samples(run)],
         "Data and settings": [_data([run]), _settings(settings | {"tasks": run.tasks}, "Settings")],
     }
-    subtitle = f"{_systems([run])}, method {run.config['method']}, on {as_text(run.tasks)}"
+    tasks = f"{len(run.tasks)} tasks" if run.long else as_text(run.tasks)
+    subtitle = f"{_systems([run])}, method {run.config['method']}, on {tasks}"
     notices = [] if run.finished else ["This run is not finished. Its train command resumes it."]
-    headline = [run_tables.summary(run), run_tables.task_scores(run)]
+    headline = [
+        run_tables.summary(run),
+        long_stream.largest_losses(run) if run.long else run_tables.task_scores(run),
+    ]
     return Page(run.path.name.replace(",", ", "), subtitle, notices, headline, sections)
 
 
 def of_several(runs: Sequence[Run]) -> Page:
     finished = [run for run in runs if run.finished]
-    comparison = Comparison(finished)
+    comparison, long = Comparison(finished), any(run.long for run in runs)
     headline: list[Table] = []
     sections: dict[str, list[Part]] = {}
     if metrics := comparison.metrics:
@@ -64,15 +71,16 @@ def of_several(runs: Sequence[Run]) -> Page:
         sections["Comparison"] = [
             *(sweep_figures.against(comparison, field) for field in varied),
             sweep_figures.side_by_side(comparison),
-            *(sweep_tables.final_scores(comparison, metric) for metric in metrics),
+            *(sweep_tables.final_scores(comparison, metric) for metric in ([] if long else metrics)),
             sweep_tables.task_scores(comparison),
         ]
-        sections["Training"] = list(sweep_figures.through_training(comparison))
+        sections["Training"] = [] if long else list(sweep_figures.through_training(comparison))
     usual = _settings(comparison.usual, "Settings, unless a row names another value")
     sections["Data and settings"] = [_data(runs), usual, sweep_tables.run_list(runs)]
     unfinished = len(runs) - len(finished)
     notices = [f"Left out as not finished: {unfinished} of the {len(runs)} runs."] if unfinished else []
-    subtitle = f"{_systems(runs)} on {', '.join(unique(task for run in runs for task in run.tasks))}"
+    tasks = unique(task for run in runs for task in run.tasks)
+    subtitle = f"{_systems(runs)} on {f'{len(tasks)} tasks' if long else ', '.join(tasks)}"
     return Page(f"{len(runs)} runs compared", subtitle, notices, headline, sections)
 
 
@@ -98,7 +106,7 @@ def _data(runs: Sequence[Run]) -> Table:
         if whole
         else "Scores on rows other than a paper's, such as a subset, do not compare with its scores."
     )
-    return Table("data", "Data", header, rows, note).without_empty_columns()
+    return Table("data", "Data", header, rows, note, folded=len(rows) > SHORT_STREAM).without_empty_columns()
 
 
 def _settings(fields: Mapping[str, Any], title: str) -> Table:

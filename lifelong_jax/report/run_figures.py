@@ -62,7 +62,9 @@ def losses(run: Run) -> Picture:
     lines = {}
     for number, name in enumerate(parts):
         curve = run.curve("train", name)
-        marker = "." if len(curve) < 20 * len(run.stages) else ""  # A stage may have a single point.
+        marker = (
+            "." if len(curve) < 20 * len(run.stages) and not run.long else ""
+        )  # A stage may have a single point.
         (lines[name],) = canvas.panels[0].plot(*_by_stage(curve), **pen(number), linewidth=1.1, marker=marker)
     canvas.panels[0].set(title="training loss", ylim=(0, None))
     if validation:

@@ -7,7 +7,7 @@ from lifelong_jax.report.papers import published
 from lifelong_jax.report.runs import Run, usable_share
 from lifelong_jax.report.settings import Setting, unique
 from lifelong_jax.report.tables import Cell, Table
-from lifelong_jax.run_folder import read_rows
+from lifelong_jax.storage.run_folder import read_rows
 from lifelong_jax.task import is_built_in
 
 INTERVAL = "95% interval (±)"

@@ -9,7 +9,7 @@ from typing import Any
 from lifelong_jax import scores
 from lifelong_jax.errors import UserError
 from lifelong_jax.estimates import Estimate, margin
-from lifelong_jax.run_folder import RunFolder, read_log, read_rows
+from lifelong_jax.storage.run_folder import RunFolder, read_log, read_rows
 
 type Curve = dict[float, float]  # By position in the stream: stage i runs from i to i + 1.
 
@@ -38,6 +38,11 @@ class Run:
         return self.results["tasks"]
 
     @property
+    def long(self) -> bool:
+        """Whether it has too many tasks for a table or a figure to name them all."""
+        return len(self.tasks) > scores.SHORT_STREAM
+
+    @property
     def joint(self) -> bool:
         return len(self.tasks) > 1 and self.results["stages"] == ["+".join(self.tasks)]
 
@@ -57,7 +62,8 @@ class Run:
     @property
     def unscored(self) -> list[str]:
         """Tasks whose rows were gone when the last stage was scored."""
-        return [task for task in self.tasks if not any(task in self.final(metric) for metric in self.metrics)]
+        scored = {task for metric in self.metrics for task in self.final(metric)}
+        return [task for task in self.tasks if task not in scored]
 
     def final(self, metric: str) -> dict[str, Estimate]:
         return scores.final(self.results, metric)

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cl_lstm_jax.lanes import arrange, pack
-from cl_lstm_jax.lexicon import Encoded
-from cl_lstm_jax.network import Tagger
+from cl_lstm_jax.network.tagger import Tagger
+from cl_lstm_jax.text.lanes import arrange, pack
+from cl_lstm_jax.text.lexicon import Encoded
 
 HIDDEN, WIDTH = 3, 4
 LENGTHS = np.array([4, 2, 1])

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval.metrics import f1_score
 
-from cl_lstm_jax import router, tagging, tasks
-from cl_lstm_jax.lexicon import NO_LABEL
-from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax import tasks
+from cl_lstm_jax.network import tagging
+from cl_lstm_jax.text.lexicon import NO_LABEL
 from lifelong_cli import api
+from lifelong_jax.routing import router
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +65,12 @@ def test_constrained_decoding_equals_trying_every_path(seed):
 
 def test_the_router_equals_witten_bell_worked_by_hand():
     def rows(*texts):
-        return [Utterance(tuple(text.split()), None, None) for text in texts]
+        return [text.split() for text in texts]
 
-    counts = {"0": router.count(rows("a b", "a")), "1": router.count(rows("b a"))}
+    counts = [router.Bigrams.of(rows("a b", "a")), router.Bigrams.of(rows("b a"))]
     # "a" between two boundaries. Both tasks know three words, the boundary among them.
     spare = 3 / router.UNSEEN_WORDS
     first = (2 + 1 * (2 + spare) / 8) / (2 + 1) * (1 + 2 * (2 + spare) / 8) / (2 + 2)
     second = (0 + 1 * (1 + spare) / 6) / (1 + 1) * (1 + 1 * (1 + spare) / 6) / (1 + 1)
     expected = np.array([[first, second]]) / (first + second)
-    np.testing.assert_allclose(router.probabilities(counts, rows("A?")), expected)
+    np.testing.assert_allclose(router.probabilities(counts, rows("a")), expected)

@@ -11,14 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cl_lstm_jax import batches, exemplars, model, tasks, training
-from cl_lstm_jax.learner import TaggerLearner
-from cl_lstm_jax.lexicon import NO_LABEL, Lexicon
-from cl_lstm_jax.methods import METHODS
+from cl_lstm_jax import tasks
+from cl_lstm_jax.methods import METHODS, lwf
+from cl_lstm_jax.network import model
+from cl_lstm_jax.system import SYSTEM
 from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax.text import batches, exemplars
+from cl_lstm_jax.text.lexicon import NO_LABEL, Lexicon
 from lifelong_cli import api
 from lifelong_jax.config import override, read_preset
 from lifelong_jax.devices import Devices, fetch
+from lifelong_jax.freezing import Frozen
 from lifelong_jax.learner import Stage
 from lifelong_jax.step import AXIS, TrainState
 from tests import streams
@@ -30,7 +33,7 @@ SMALL = override(
 
 
 def second_stage(devices=1):
-    learner = TaggerLearner(SMALL, Devices.first(devices))
+    learner = SYSTEM.learner(SMALL, Devices.first(devices))
     state = learner.initial()
     for index, name in enumerate(tasks.DEMO[:2]):
         stage = Stage(index, [tasks.load(name, SMALL)], seed=0)
@@ -46,7 +49,7 @@ class StepTest(chex.TestCase):
         step = jax.vmap(lesson.step, (None, 0, None), axis_name=AXIS)
         trained, _ = self.variant(step)(start, lesson.batches(0)[0].arrays, lesson.constants)
         before, after = state.params, jax.tree.map(lambda leaf: leaf[0], fetch(trained.params))
-        old = state.facts["frozen_words"]
+        old = Frozen.of(state).rows["embedding"]
         for direction in ("forward", "backward"):
             cells = before["network"][direction], after["network"][direction]
             chex.assert_trees_all_equal(*(cell["module_0"] for cell in cells))
@@ -80,7 +83,7 @@ def test_an_epoch_shows_each_row_whole_and_as_often_as_asked(lengths, batch_size
     plan = batches.Plan(Lexicon(False).grown(rows).encode(rows), repeats, config, devices)
     intents, tags = Counter(), Counter()
     for batch in plan.epoch(np.random.default_rng):
-        packed = batch.arrays.packed_U
+        packed = batch.arrays.batches.packed
         intents.update(packed.intents_B[packed.intents_B != NO_LABEL].tolist())
         tags.update(packed.tags_TR[packed.tags_TR != NO_LABEL].tolist())
         assert (packed.intents_B != NO_LABEL).sum(axis=(0, 2)).max() <= batch_size
@@ -97,7 +100,7 @@ def test_exemplars_cover_every_intent_before_repeating_one():
 def test_distillation_is_the_softened_divergence_over_the_old_labels():
     student, teacher = jnp.array([[0.0, 0.0, 9.0], [5.0, 1.0, 1.0]]), jnp.array([[2 * np.log(3), 0.0]] * 2)
     expected = 2**2 * (0.75 * np.log(0.75 / 0.5) + 0.25 * np.log(0.25 / 0.5))
-    assert training.distillation(student, teacher, jnp.array([0, NO_LABEL])) == pytest.approx(expected, 1e-5)
+    assert lwf.distillation(student, teacher, jnp.array([0, NO_LABEL])) == pytest.approx(expected, 1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +138,16 @@ def test_slots_alone_then_intents_alone_with_each_modules_scores(tmp_path):
     assert (scores["slot_f1"][-1], scores["intent_accuracy"][-1]) == ([100, None], [None, 100])
     assert scores["slot_f1/module_0"][0][0] == scores["slot_f1"][0][0]
     assert scores["slot_f1/module_1"][0][0] is None
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_agem_keeps_what_fine_tuning_forgets_without_training_on_an_exemplar(trained, devices):
+    kept, lost = trained(2, method="agem", devices=devices), trained(2, method="finetune", exemplars=0)
+    assert kept.results["scores"]["semantic_accuracy"][-1][1] > 90
+    assert (
+        kept.results["summary"]["slot_f1"]["forgetting"]
+        < lost.results["summary"]["slot_f1"]["forgetting"] - 30
+    )
+    assert [stage["updates"] for stage in kept.saved.stages] == [
+        stage["updates"] for stage in lost.saved.stages
+    ]

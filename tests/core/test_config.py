@@ -35,7 +35,7 @@ def test_a_file_of_ones_own_with_a_variant(tmp_path):
         ("lamal_five_tasks", 9),
         ("lamal_classification", 2 * 4),
         ("lamal_gamma", 5 * 2),
-        ("cl_lstm_exp1", 22),
+        ("cl_lstm_exp1", 24),
         ("cl_lstm_exp2", 7),
     ],
 )

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from lifelong_jax import consolidation
 from lifelong_jax.devices import Devices
-from lifelong_jax.learner import Batch, State
+from lifelong_jax.learner import Batch
 
 
 @pytest.mark.parametrize("count", [1, 4])
@@ -23,12 +23,11 @@ def test_importance_is_measured_for_each_example(count):
 class PenaltyTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_the_anchor_is_the_previous_task_and_new_weights_are_free(self):
-        state = consolidation.anchor(State({"params": {"w": jnp.array([9.0])}}, {}), {"w": jnp.array([1.0])})
-        state = state.with_arrays(params={"w": jnp.array([1.0, 2.0])})
-        state = consolidation.anchor(state, {"w": jnp.array([2.0, 5.0])})
+        anchor = consolidation.Anchor.at({"w": jnp.array([9.0])}, {"w": jnp.array([1.0])}, None)
+        anchor = consolidation.Anchor.at({"w": jnp.array([1.0, 2.0])}, {"w": jnp.array([2.0, 5.0])}, anchor)
         config = ConfigDict({"penalty_strength": 10.0})
         penalty = self.variant(
-            jax.value_and_grad(lambda now: consolidation.penalty(now, state.arrays, config))
+            jax.value_and_grad(lambda now: consolidation.anchored_penalty(now, anchor, config))
         )
         value, grads = penalty({"w": jnp.array([3.0, 1.0, 7.0]), "new": jnp.array([7.0])})
         assert value == 10 / 2 * (3 * 2**2 + 5 * 1**2)

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from lifelong_jax.dropout import dropout
+from lifelong_jax.training.dropout import dropout
 
 
 def test_masks_have_the_rate_keep_the_mean_and_are_independent():

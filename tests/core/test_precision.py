@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lamal_jax import head
 from lifelong_cli.systems import find_system
+from lifelong_jax.backbones import head
 from lifelong_jax.config import override
-from lifelong_jax.devices import SPLIT, WHOLE, Devices
+from lifelong_jax.devices import REPLICATED, SHARDED, Devices
 from lifelong_jax.learner import Stage
 from lifelong_jax.step import TrainState
 
@@ -26,7 +26,7 @@ def test_no_float32_product_is_left_to_the_accelerators_default(method, tiny_gpt
     lesson = learner.lesson(state, stage)
     start = TrainState(state.params, lesson.init_optimizer(state.params), np.int32(0))
     with jax.default_matmul_precision("default"):
-        step = devices.map(lesson.step, (WHOLE, SPLIT, WHOLE), WHOLE)
+        step = devices.map(lesson.step, (REPLICATED, SHARDED, REPLICATED), REPLICATED)
         program = step.lower(start, lesson.batches(0)[0].arrays, lesson.constants).as_text()
     products = re.findall("stablehlo.dot_general.*", program)
     assert len(products) > 10

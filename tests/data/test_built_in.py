@@ -9,7 +9,7 @@ import pytest
 
 from cl_lstm_jax import tasks as cl_lstm
 from lamal_jax import tasks as lamal
-from lamal_jax.metrics import score
+from lamal_jax.tasks.metrics import score
 from lifelong_cli import data
 from lifelong_jax.errors import UserError
 from lifelong_jax.files.catalogue import catalogue
@@ -146,7 +146,7 @@ def test_system_of_a_folder(write, name, content, system):
 def test_reading_local_files_imports_neither_jax_nor_tfds(write):
     folder = write({f"slu/atis/{split}": "hi:O <=> a\n" for split in ("train", "valid", "test")})
     code = (
-        "import sys, lamal_jax.metrics, cl_lstm_jax.metrics; from lifelong_cli import data; "
+        "import sys, lamal_jax.tasks.metrics, cl_lstm_jax.tasks.metrics; from lifelong_cli import data; "
         "data.prepare('demo_places', ''); data.prepare('atis', sys.argv[1]); "
         "print({'jax', 'tensorflow_datasets'} & set(sys.modules))"
     )

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from lamal_jax.metrics import score
 from lamal_jax.tasks import Example, as_input, load
+from lamal_jax.tasks.metrics import score
 from lifelong_jax.errors import UserError
 
 ROWS = [Example("Café, ouvert", "", ("NA",)), Example("東京", "", ("1",))]

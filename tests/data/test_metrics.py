@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from seqeval.metrics import f1_score
 from seqeval.metrics.sequence_labeling import get_entities
 
-from cl_lstm_jax import metrics as slu
 from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax.tasks import metrics as slu
 from lamal_jax import tasks
-from lamal_jax.metrics import score
 from lamal_jax.tasks import Example
+from lamal_jax.tasks.metrics import score
 from lamal_jax.tasks.sql import encode_query
 
 TAGS = st.sampled_from(["O", "O", "B-a", "I-a", "B-b-c", "I-b-c", "E-a", "S-a"])

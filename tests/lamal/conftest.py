@@ -1,8 +1,8 @@
 import pytest
 
 from lamal_jax.config import defaults
-from lamal_jax.learner import LamalLearner
 from lamal_jax.model import initial_state
+from lamal_jax.system import SYSTEM
 from lifelong_jax.config import override
 from lifelong_jax.devices import Devices
 from lifelong_jax.learner import Stage
@@ -16,7 +16,7 @@ def prepared(tiny_gpt2):
 
     def prepare(rows, devices=1, **settings):
         plain = {"model": tiny_gpt2, "dropout": 0, "precision": "float32", "epochs": 1}
-        learner = LamalLearner(override(defaults(), plain | settings), Devices.first(devices))
+        learner = SYSTEM.learner(override(defaults(), plain | settings), Devices.first(devices))
         stage = Stage(0, [Task("task", "task", rows)], seed=0)
         return learner, learner.prepare(initial, stage), stage
 

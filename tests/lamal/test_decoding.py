@@ -3,10 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lamal_jax import decoding, head
-from lamal_jax.decoding import Decoder, Request
-from lamal_jax.sampling import choose
+from lamal_jax.decoding import decoder
+from lamal_jax.decoding.decoder import Decoder, Request
+from lamal_jax.decoding.sampling import choose
 from lamal_jax.tasks import Example
+from lifelong_jax.backbones import head
 from lifelong_jax.devices import Devices
 
 ROW = Example("a", "b", ("c",))
@@ -32,14 +33,14 @@ def test_greedy_output_equals_decoding_without_a_cache(model):
     asked = requests(301)
     # A token that this random model often writes stands in for EOS, so that rows end at different times.
     eos = np.bincount(np.concatenate(model.decoder.generate(params, asked, 1))).argmax()
-    outputs = Decoder(model.network, model.vocabulary.outputs, eos, model.decoder.devices).generate(
+    outputs = Decoder(model.backbone, model.vocabulary.outputs, eos, model.decoder.devices).generate(
         params, asked, 1
     )
 
     tokens = np.zeros((len(asked), 160), np.int32)
     for row, request, output in zip(tokens, asked, outputs, strict=True):
         row[: len(request.prompt) + len(output)] = [*request.prompt, *output]
-    hidden, _ = jax.jit(model.network.apply)(
+    hidden, _ = jax.jit(model.backbone.apply)(
         {"params": params}, tokens, np.tile(np.arange(160), (len(asked), 1))
     )
     best = np.asarray(hidden @ params["tokens"][: model.vocabulary.outputs].T).argmax(-1)
@@ -54,16 +55,16 @@ def test_samples_depend_on_neither_devices_nor_neighbours(model):
     model, params = model
     asked = requests(71)[:-1]
     alone = model.decoder.generate(params, asked, 20)
-    spread = Decoder(model.network, model.vocabulary.outputs, model.vocabulary.eos, Devices.first())
+    spread = Decoder(model.backbone, model.vocabulary.outputs, model.vocabulary.eos, Devices.first())
     assert spread.generate(params, asked[::-1], 20)[::-1] == alone
     assert model.decoder.generate(params, [request._replace(seed=999) for request in asked], 20) != alone
 
 
 def test_a_long_row_does_not_hold_up_the_others(model, monkeypatch):
     model, params = model
-    finished, advance = [], decoding._Pool.advance
+    finished, advance = [], decoder._RunningBatch.advance
     monkeypatch.setattr(
-        decoding._Pool, "advance", lambda *args: finished.append(advance(*args)) or finished[-1]
+        decoder._RunningBatch, "advance", lambda *args: finished.append(advance(*args)) or finished[-1]
     )
     model.decoder.generate(params, [Request([5], 60), *[Request([5], 2)] * 600], 1)
     assert 0 in finished[-1]  # Every later request took its turn while the first was still being written.

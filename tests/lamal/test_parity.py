@@ -13,12 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import traverse_util
+from safetensors.numpy import load_file
 
-from lamal_jax import head, pretrained
-from lamal_jax.decoding import Decoder, Request
-from lamal_jax.gpt2 import GPT2
-from lamal_jax.mbpa import bert
+from lamal_jax.decoding.decoder import Decoder, Request
+from lifelong_jax.backbones import head, huggingface
+from lifelong_jax.backbones.interface import CausalLM, Encoder
 from lifelong_jax.devices import Devices
 from tests import tiny
 
@@ -49,9 +48,8 @@ def torch_gpt2(model, gradients):
 
 
 def our_gpt2(model, gradients):
-    config, _, weights = pretrained.read(model, "gpt2", "transformer.")
-    network = GPT2(pretrained.gpt2_architecture(config))
-    params, tokens = pretrained.gpt2_params(weights, config["n_layer"]), jnp.array(TOKENS)
+    *_, network, params = huggingface.read(model, CausalLM)
+    tokens = jnp.array(TOKENS)
     size = len(params["tokens"])
 
     def hidden(params):
@@ -68,10 +66,8 @@ def our_gpt2(model, gradients):
         "greedy": Decoder(network, size, -1, Devices.first(1)).generate(params, [Request(TOKENS, 12)], 1)[0],
     }
     if gradients:
-        ours = traverse_util.flatten_dict(jax.jit(jax.grad(loss))(params), sep="/")
-        values["gradients"] = {
-            name: ours[path] for path, name in pretrained.gpt2_names(config["n_layer"]).items()
-        }
+        named = huggingface.named_weights(network, jax.jit(jax.grad(loss))(params))
+        values["gradients"] = {name.removeprefix(network.prefix): grad for name, grad in named.items()}
     return values
 
 
@@ -84,10 +80,20 @@ def torch_bert(model):
 
 
 def our_bert(model):
-    config, _, weights = pretrained.read(model, "bert", "bert.")
-    params = bert.params(weights, config["num_hidden_layers"])
-    padded = jnp.array([TOKENS + [bert.PADDING] * 5])
-    return jax.jit(bert.BERT(bert.architecture(config)).apply)({"params": params}, padded)[0]
+    *_, network, params = huggingface.read(model, Encoder)
+    return jax.jit(network.hidden_states)(params, jnp.array([TOKENS + [Encoder.padding] * 5]))[0, 0]
+
+
+@pytest.mark.parametrize("kind", [CausalLM, Encoder])
+def test_weights_go_out_as_they_came_in(kind, tiny_gpt2, tiny_bert):
+    folder = Path(tiny_gpt2 if kind is CausalLM else tiny_bert)
+    *_, network, params = huggingface.read(str(folder), kind)
+    theirs, ours = load_file(folder / "model.safetensors"), huggingface.named_weights(network, params)
+    assert len(ours) == len(theirs)
+    for name, weight in theirs.items():
+        np.testing.assert_array_equal(
+            ours[network.prefix + name], weight[:1] if "token_type" in name else weight
+        )
 
 
 def condensed(values):
@@ -134,12 +140,11 @@ def test_pretrained_bert_matches_live_pytorch():
 
 @downloads
 def test_bfloat16_changes_few_of_gpt2s_greedy_tokens():
-    config, _, weights = pretrained.read(REAL["gpt2"], "gpt2", "transformer.")
-    params = pretrained.gpt2_params(weights, config["n_layer"])
+    *_, backbone, params = huggingface.read(REAL["gpt2"], CausalLM)
     tokens, size = np.random.default_rng(0).integers(2000, size=(8, 64)), len(params["tokens"])
 
     def greedy(dtype):
-        network = GPT2(pretrained.gpt2_architecture(config), dtype)
+        network = backbone.clone(dtype=dtype)
         hidden, _ = jax.jit(network.apply)({"params": params}, tokens, np.tile(np.arange(64), (8, 1)))
         table = head.output_table(jnp.asarray(params["tokens"]), size, dtype)
         return head.logits(hidden.reshape(tokens.size, -1), table, size).argmax(1)

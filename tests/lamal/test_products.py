@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lamal_jax.products import product
+from lifelong_jax.backbones.matmul import matmul
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
@@ -16,7 +16,7 @@ def test_a_product_and_its_gradients_equal_numpys(dtype, positions):
 
     @jax.jit
     def both(x, kernel, dy):
-        y, backward = jax.vjp(product, x.astype(dtype), kernel)
+        y, backward = jax.vjp(matmul, x.astype(dtype), kernel)
         return y, *backward(dy)
 
     for found, expected in zip(both(x, kernel, dy), (x @ kernel, dy @ kernel.T, x.T @ dy), strict=True):

@@ -10,10 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lamal_jax import generator, replay, tasks
+from lamal_jax import tasks
 from lamal_jax.config import defaults
+from lamal_jax.learner import Replay
 from lamal_jax.methods import METHODS
-from lamal_jax.tasks import Example
+from lamal_jax.replay import generator
+from lamal_jax.replay import samples as replay
+from lamal_jax.replay.memory import StoredRows
+from lifelong_jax.consolidation import Anchor
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Stage
 from lifelong_jax.task import Task
@@ -156,11 +160,11 @@ def test_a_small_task_is_repeated_and_gets_replay_to_match(prepared):
 def test_real_replay_keeps_a_bounded_memory_of_real_rows(prepared):
     learner, state, stage = prepared(REVIEWS.train, method="real_replay", memory_size=5)
     state = METHODS["real_replay"].consolidate(learner, state, stage)
-    (memory,) = state.facts["memory"]
+    (memory,) = state[StoredRows].by_task()
     assert len(memory) == 5
-    assert {Example(*row) for row in memory} <= set(REVIEWS.train)
+    assert set(memory) <= set(REVIEWS.train)
     state = METHODS["real_replay"].prepare(learner, state, Stage(1, [PLACES], seed=0))
-    ((_, recalled),) = state.facts["replay"]
+    ((_, recalled),) = state[Replay].groups
     assert len(recalled) == 0.2 * len(PLACES.train)
     assert len({tuple(sample.prompt) for sample in recalled}) == 5
 
@@ -173,7 +177,7 @@ def test_importance_equals_a_plain_loop_over_examples(method, prepared):
     vocabulary = model.vocabulary
 
     def objective(params, tokens, answer):
-        hidden, _ = model.network.apply({"params": params}, tokens[None], jnp.arange(len(tokens))[None])
+        hidden, _ = model.backbone.apply({"params": params}, tokens[None], jnp.arange(len(tokens))[None])
         logits = hidden[0, -len(answer) :] @ params["tokens"][: vocabulary.outputs].T
         if method == "mas":
             return jnp.mean(logits**2)
@@ -188,5 +192,5 @@ def test_importance_equals_a_plain_loop_over_examples(method, prepared):
     measure = np.square if method == "ewc" else np.abs
     expected = jax.tree.map(lambda *each: measure(each).mean(axis=0), *grads)
     after = METHODS[method].consolidate(learner, state, stage)
-    chex.assert_trees_all_close(after.arrays["importance"], expected, rtol=1e-3, atol=1e-5)
-    chex.assert_trees_all_equal(after.arrays["anchor"], state.params)
+    chex.assert_trees_all_close(after[Anchor].importance, expected, rtol=1e-3, atol=1e-5)
+    chex.assert_trees_all_equal(after[Anchor].weights, state.params)

@@ -11,27 +11,36 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 
-from lamal_jax import shapes, tasks, training
+from lamal_jax import tasks
 from lamal_jax.config import defaults
-from lamal_jax.layers import Architecture
-from lamal_jax.packing import deal
+from lamal_jax.methods import METHODS
 from lamal_jax.tasks import Example
-from lifelong_jax.devices import SPLIT
-from lifelong_jax.dispatch import Dispatcher
-from lifelong_jax.placement import Placement
+from lamal_jax.training import shapes
+from lamal_jax.training import step as training
+from lamal_jax.training.packing import shuffled_batches
+from lamal_jax.training.step import Training
+from lifelong_jax.backbones.layers import Architecture
+from lifelong_jax.devices import SHARDED
+from lifelong_jax.learner import Stage
 from lifelong_jax.step import AXIS, TrainState
+from lifelong_jax.task import Task
+from lifelong_jax.training.dispatch import Dispatcher
+from lifelong_jax.training.packing import fill
+from lifelong_jax.training.sharding import StateSharding
+from lifelong_jax.training.trainer import Trainer
 
 ROWS = [row for name in tasks.DEMO for row in tasks.load(name, defaults()).train[:3]][:7]
 
 
 def first_update(learner, state, stage, shard=False):
     """The metrics of one step, and its gradient, which is ten times Adam's first moment."""
-    lesson, placement = learner.lesson(state, stage), Placement(learner.devices, shard)
-    start = placement.start(state.params, lesson.init_optimizer)
+    lesson, sharding = learner.lesson(state, stage), StateSharding(learner.devices, shard)
+    start = sharding.start(state.params, lesson.init_optimizer)
     batch = lesson.batches(0)[0]
-    after, metrics = placement.compile(lesson.step, start)(
-        start, learner.devices.put(batch.arrays, SPLIT), {}
+    after, metrics = sharding.compile(lesson.step, start)(
+        start, learner.devices.put(batch.arrays, SHARDED), {}
     )
     return metrics, jax.tree.map(lambda mu: 10 * mu, optax.tree.get(after.opt_state, "mu")), batch, after
 
@@ -43,7 +52,7 @@ def unpacked(prepared, one_pass):
     ans, gen, eos = model.vocabulary.ans, model.vocabulary.gen, model.vocabulary.eos
 
     def nll(params, tokens):
-        hidden, _ = model.network.apply(
+        hidden, _ = model.backbone.apply(
             {"params": params}, jnp.array([tokens]), jnp.arange(len(tokens))[None]
         )
         logits = hidden[0, :-1] @ params["tokens"][: ans + 1].T
@@ -103,7 +112,7 @@ def test_a_new_task_token_compiles_nothing(prepared):
     learner, state, stage = prepared(ROWS, batch_size=7, task_tokens=True)
     second = type(stage)(1, stage.tasks, seed=0)
     lessons = [learner.lesson(state, stage), learner.lesson(later := learner.prepare(state, second), second)]
-    assert lessons[0].step is lessons[1].step
+    assert lessons[0].step == lessons[1].step
     chex.assert_trees_all_equal_shapes(state.params, later.params)
     first, following = (lesson.batches(0)[0].arrays for lesson in lessons)
     chex.assert_trees_all_equal_shapes_and_dtypes(first, following)
@@ -112,7 +121,7 @@ def test_a_new_task_token_compiles_nothing(prepared):
 
 def test_the_optimiser_is_the_authors_adamw(prepared):
     learner, state, _ = prepared(ROWS)
-    optimizer = training.optimizer(learner.config, learner.model(state).vocabulary)
+    optimizer = training.adamw(learner.config, learner.model(state).backbone, learner.model(state).vocabulary)
     params = {"tokens": jnp.array([[2.0]]), "bias": jnp.array([2.0])}
     opt_state, mean, square = optimizer.init(params), 0.0, 0.0
     for step, grad in enumerate([1e-3, -3e-3, 2e-3], 1):
@@ -132,7 +141,7 @@ def test_the_schedule_warms_up_and_decays():
 
 @given(st.lists(st.integers(2, 900), min_size=1, max_size=300), st.integers(1, 9))
 def test_dealing_uses_every_example_once(lengths, size):
-    batches = deal(np.array(lengths), size, np.random.default_rng(0))
+    batches = shuffled_batches(np.array(lengths), size, np.random.default_rng(0))
     assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
     assert all(len(batch) == size for batch in batches[:-1])
 
@@ -143,10 +152,14 @@ def test_dealing_uses_every_example_once(lengths, size):
 )
 def test_every_batch_fits_a_chosen_shape_without_overlap(batches, devices):
     budget = shapes.Budget(devices, Architecture(12, 768, 12, 3072, 1024, "gelu", 1e-5), 1e9, 4, 4000, 384, 0)
-    chosen = shapes.choose_shapes(batches, budget, uses=100)
+    padded = np.array([lengths + [0] * (max(map(len, batches)) - len(lengths)) for lengths in batches])
+    chosen = shapes.choose_shapes(padded, budget, uses=100)
     assert len(chosen) <= shapes.MOST_SHAPES
     for lengths in batches:
-        fits = [(shape, shapes.fill(lengths, devices * shape.pieces * shape.rows)) for shape in chosen]
+        fits = [
+            (shape, [one[0] for one in fill(np.array([lengths]), devices * shape.pieces * shape.rows)])
+            for shape in chosen
+        ]
         shape, (rows, columns, _) = next(fit for fit in fits if fit[1][2] <= fit[0].length)
         taken = [
             (row, column + n)
@@ -173,9 +186,9 @@ def test_an_accelerators_step_follows_the_cpus(prepared):
     def losses(precision, at_once):
         learner, state, stage = prepared(ROWS[:1] * 6, batch_size=2, learning_rate=0.01, precision=precision)
         lesson = dataclasses.replace(learner.lesson(state, stage), batches_per_dispatch=at_once)
-        placement, found = Placement(learner.devices, False), []
-        state = placement.start(state.params, lesson.init_optimizer)
-        dispatcher = Dispatcher(lesson, placement, state)
+        sharding, found = StateSharding(learner.devices, False), []
+        state = sharding.start(state.params, lesson.init_optimizer)
+        dispatcher = Dispatcher(lesson, sharding, state)
         for group in dispatcher.groups(lesson.batches(0)):
             state, metrics = dispatcher.run(state, group)
             found.append(metrics["loss"])
@@ -183,4 +196,37 @@ def test_an_accelerators_step_follows_the_cpus(prepared):
 
     expected = losses("float32", 1)
     assert expected[2] < 0.95 * expected[0]
-    np.testing.assert_allclose(losses("bfloat16", 3), [expected], rtol=0.01)
+    np.testing.assert_allclose(losses("bfloat16", 4), [expected.mean()], rtol=0.01)
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_agem_steps_along_the_gradient_without_its_conflict_with_the_stored_rows(prepared, devices):
+    old, new = ROWS[:3], [row._replace(answers=("no no",)) for row in ROWS[:3]]
+
+    def gradient(rows):
+        learner, state, stage = prepared(rows, method="finetune", batch_size=3)
+        step = Training(
+            learner.model(state).backbone,
+            learner.model(state).vocabulary,
+            learner.config,
+            lambda n: False,
+            None,
+        )
+        batch = learner.lesson(state, stage).batches(0)[0].arrays
+        found, _ = jax.jit(jax.vmap(step.gradients, (None, 0), axis_name=AXIS))(trained, batch)
+        return np.float64(ravel_pytree(found)[0])
+
+    learner, state, stage = prepared(old, devices, method="agem", batch_size=3, epochs=30, learning_rate=0.01)
+    trainer = Trainer(
+        learner.lesson(state, stage), state, learner.config, learner.devices, "", lambda *line: None
+    )
+    list(trainer.run(lambda epoch: None))
+    trained = jax.device_get(trainer.params)
+    state = METHODS["agem"].consolidate(learner, state.with_arrays(params=trained), stage)
+    stage = Stage(1, [Task("new", "new", new)], seed=0)
+    _, found, *_ = first_update(learner, learner.prepare(state, stage), stage)
+
+    plain, reference = gradient(new), gradient(old)
+    assert plain @ reference < 0
+    expected = plain - plain @ reference / (reference @ reference) * reference
+    np.testing.assert_allclose(ravel_pytree(found)[0], expected / max(np.linalg.norm(expected), 1), atol=1e-5)

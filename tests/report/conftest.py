@@ -6,7 +6,7 @@ import pytest
 
 from lifelong_jax import scores
 from lifelong_jax.config import shared_defaults
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.storage.run_folder import RunFolder
 
 DEFAULTS = {
     "lamal": {

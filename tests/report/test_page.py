@@ -18,7 +18,7 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.report.canvas import Canvas, styled
 from lifelong_jax.report.runs import Run
 from lifelong_jax.report.tables import Table, shown
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.storage.run_folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # A missing glyph, or a collapsed layout.
 
@@ -96,6 +96,14 @@ def test_twenty_tasks_with_scores_missing(make_run):
     matrix = [[50.0 if stage - 3 < task <= stage else None for task in range(20)] for stage in range(20)]
     summary, _ = write(make_run([f"task{number}" for number in range(20)], {"score": matrix}))
     assert "50.00" in summary and "leaves out task0, task1," in summary
+
+
+def test_a_hundred_tasks_get_a_page_that_does_not_name_them_all_in_every_figure(make_run):
+    matrix = [[90.0 if task == stage else None for task in range(100)] for stage in range(99)]
+    run = make_run([f"task{number}" for number in range(100)], {"score": [*matrix, [20.0, *[90.0] * 99]]})
+    summary, page = write(run)
+    assert "task0 " in summary and "task1" not in summary
+    assert files(run, "png") == {"scores_by_task"} and len(page.cells) < 2000
 
 
 def test_a_joint_run_is_finished_after_its_single_stage(make_run):

@@ -1,19 +1,31 @@
-"""The docs' Python examples, and their lists of fields."""
+"""The docs' Python examples and lists of fields, and all that the first release's docs showed."""
 
+import json
 import re
+import shlex
 
 import pytest
 
 from lifelong_cli import api
-from lifelong_cli.main import main
+from lifelong_cli.main import main, parse
 from lifelong_cli.systems import find_system
+from lifelong_jax.config import override, read_preset
+from tests import streams
 from tests.streams import ROOT
 
+RELEASED = ROOT / "tests/stream/released"
+NAMES = json.loads((RELEASED / "names.json").read_text())
 
-@pytest.fixture
-def examples(tmp_path, monkeypatch):
+
+def examples_in(folder):
+    return re.findall(r"```python\n(.*?)```", (folder / "python.md").read_text(), re.DOTALL)[:3]
+
+
+# Today's examples, and those of the first release where they differ.
+@pytest.fixture(params=sorted({tuple(examples_in(folder)) for folder in (ROOT / "docs", RELEASED)}))
+def examples(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    return request.param
 
 
 def test_the_api_example(examples):
@@ -45,3 +57,35 @@ def test_the_pmap_example(examples):
 def test_every_field_is_documented(system):
     page = (ROOT / "docs/configuration.md").read_text()
     assert [field for field in find_system(system).defaults() if f"`{field}`" not in page] == ["system"]
+
+
+def test_every_released_name_and_command_is_still_taken():
+    for system in ("lamal", "cl_lstm"):
+        assert {*NAMES[system]["fields"]} <= {*find_system(system).defaults()}
+        assert {*NAMES[system]["methods"]} <= {*find_system(system).methods}
+    assert all(read_preset(preset).system in NAMES for preset in NAMES["presets"])
+    for command in NAMES["commands"]:
+        arguments = parse(shlex.split(command))
+        if getattr(arguments, "config", "l2.py") != "l2.py":
+            override(read_preset(arguments.config), arguments.overrides)
+
+
+@pytest.mark.parametrize("name", ["lamal"])
+def test_a_lamal_method_of_ones_own_mixes_rows_in(setup, tasks, tmp_path, monkeypatch):
+    from lamal_jax.methods import METHODS, LamalMethod, with_replay
+
+    def rehearse(learner, state, stage):
+        rows = find_system("lamal").load_task(tasks[0], learner.config, ["train"]).train
+        return with_replay(state, [(learner.opening(state, 0), learner.model(state).form.encode(rows)[0])])
+
+    monkeypatch.setitem(METHODS, "mine", LamalMethod(prepare=rehearse))
+    assert setup.train(tmp_path, tasks[1:2], method="mine").evaluate(tasks[0])["rooms"]["score"] > 90
+
+
+@pytest.mark.parametrize("name", ["routed"])
+def test_a_variant_of_routed_predicts_without_its_file(setup, tasks, tmp_path, monkeypatch):
+    rows = streams.rows("rooms", "test")
+    with monkeypatch.context() as patch:
+        patch.setitem(find_system("cl_lstm").methods, "mine", find_system("cl_lstm").methods["routed"])
+        expected = setup.train(tmp_path, tasks[:1], method="mine").predict(rows)
+    assert api.load(tmp_path, devices=1).predict(rows) == expected

@@ -14,8 +14,8 @@ import pytest
 
 from lifelong_cli import api
 from lifelong_cli.main import main
-from lifelong_jax import hosts
-from lifelong_jax.run_folder import RunFolder
+from lifelong_jax.storage.run_folder import RunFolder
+from lifelong_jax.training import hosts
 from tests import streams
 
 
@@ -100,9 +100,9 @@ def test_running_out_of_memory_gives_advice_that_works(error, setup, run, tasks,
 
     shutil.rmtree(run / "checkpoints/stages/2")
     with monkeypatch.context() as patch:
-        patch.setattr("lifelong_jax.dispatch.Dispatcher.run", fail)
+        patch.setattr("lifelong_jax.training.dispatch.Dispatcher.run", fail)
         assert re.search("Out of memory.*--config.activation_gb", refusal(setup.flags(run, tasks[:2])))
-        patch.setattr("lamal_jax.decoding.Decoder.generate", lambda *a, **k: fail())
+        patch.setattr("lamal_jax.decoding.decoder.Decoder.generate", lambda *a, **k: fail())
         assert "Out of memory" in refusal(["evaluate", f"--workdir={run}"])
     if isinstance(error, MemoryError):
         assert main(setup.flags(run, tasks[:2], activation_gb=0.25, precision="bfloat16")) == 0

@@ -12,9 +12,9 @@ import pytest
 
 from lifelong_cli import api
 from lifelong_cli.main import main
-from lifelong_jax import checkpoints
 from lifelong_jax.errors import UserError
 from lifelong_jax.learner import Stage
+from lifelong_jax.storage import checkpoints
 from lifelong_jax.task import SPLITS
 from tests import streams
 
@@ -64,7 +64,8 @@ def sentences_in(folder):
         row["context"]
         for topic in streams.TOPICS
         for row in streams.rows(topic, "train")
-        if row["context"].encode() in stored or json.dumps(row["tokens"]).encode() in stored
+        if row["context"].encode() in stored
+        or json.dumps(row["tokens"]).encode() in stored.replace(b"\\", b"")
     ]
 
 
@@ -86,9 +87,13 @@ def test_no_file_holds_generated_text_even_within_a_stage(setup, tasks, tmp_path
     within = [snapshot for folder, snapshot in written if folder.startswith("progress-2")]
     assert within and all(one.record.keys() == {"progress", "log_lines"} for one in within)
     assert all(one.arrays.keys() == {"trainer"} for one in within)
-    assert model.state.facts.keys() == {"model_config", "tokenizer", "tasks"}
+    assert {kind.__name__ for kind in model.state.records} <= {"Base", "Description", "Profiles", "Frozen"}
     assert json.loads((tmp_path / "replay/counts/02-cities.jsonl").read_text())["kept"] > 0
-    readable = [file for file in tmp_path.rglob("*") if file.is_file() and "checkpoints" not in file.parts]
+    readable = [
+        file
+        for file in tmp_path.rglob("*")
+        if file.is_file() and not {"checkpoints", "parts"} & {*file.parts}
+    ]
     assert [file for file in readable if re.search(b"kitchen|garage", file.read_bytes())] == []
 
 

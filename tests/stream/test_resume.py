@@ -11,9 +11,9 @@ import time
 import chex
 import pytest
 
-from lamal_jax.decoding import Decoder
+from lamal_jax.decoding.decoder import Decoder
 from lifelong_cli import api
-from lifelong_jax import checkpoints
+from lifelong_jax.storage import checkpoints
 from tests import streams
 
 OFTEN = {"checkpoint_minutes": 0.001}
@@ -87,7 +87,11 @@ def test_a_signal_does_not_wait_for_decoding(title, name, setup, run, tasks, fin
             waited.append(title)
         return generate(decoder, params, requests, top_k, title)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="same command resumes"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(KeyboardInterrupt, match="same command resumes"),
+        api.saving_on_signals(),
+    ):
         patch.setattr(Decoder, "generate", signalled)
         setup.train(run, tasks[:2])
     assert waited == []

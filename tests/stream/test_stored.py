@@ -53,6 +53,9 @@ def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
         assert "forward transfer" not in report.write([tmp_path], tmp_path)  # It was a raw score.
         grown = api.learn(tmp_path, tasks[2], devices=1)
         assert min(accuracy(grown, "rooms"), accuracy(grown, "gadgets")) > 0.7
+        written = json.loads((tmp_path / "config.json").read_text())
+        assert (written["format_version"], [one["task_id"] for one in written["history"]]) == (2, [1, 2, 3])
+        assert api.load(tmp_path, devices=1).predict(ROWS) == grown.predict(ROWS)
 
 
 @pytest.mark.parametrize("name", ["lamal"])
@@ -70,3 +73,11 @@ def test_a_stored_run_keeps_its_splits_and_loses_its_generated_text(setup, tasks
     assert list(run.glob("replay/*.jsonl"))
     assert api.learn(run, files[2], devices=1).saved.data[2]["sizes"] == {"train": 63, "valid": 0, "test": 7}
     assert not list(run.glob("replay/*.jsonl"))
+
+
+@pytest.mark.parametrize("name", ["cl_lstm"])
+def test_a_stored_run_resumes_within_a_stage(setup, tasks, tmp_path, caplog):
+    with caplog.at_level("INFO", "lifelong_jax"):
+        model = setup.train(unpack("interrupted", tmp_path), tasks[:2])
+    assert "Resuming within cities" in caplog.text
+    assert min(accuracy(model, "rooms"), accuracy(model, "cities")) > 0.9

@@ -1,0 +1,1 @@
+"""The CL-LSTM tagger: its cell, how it grows, its training step, and tagging with it."""

@@ -1,0 +1,1 @@
+"""From utterances to arrays: the lexicon, packed lanes, training batches and exemplars."""

@@ -1,0 +1,1 @@
+"""Generating tokens with a KV cache, greedily or by sampling."""

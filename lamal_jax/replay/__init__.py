@@ -1,0 +1,1 @@
+"""What is replayed of earlier tasks: pseudo samples that the model writes, or stored rows."""

@@ -1,0 +1,1 @@
+"""LAMAL's loss and step, and the packed batches that they read."""

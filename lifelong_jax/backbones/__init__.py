@@ -1,0 +1,1 @@
+"""Pretrained transformers, one file a family. `interface.py` says what one offers."""

@@ -1,0 +1,122 @@
+"""What a model family offers. Training, decoding and export see nothing else of it.
+
+Axes: as in `layers`, and V vocabulary.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+
+from lifelong_jax.backbones.layers import Architecture, KeyValues, Layer
+from lifelong_jax.state import Tree
+
+
+class Source(NamedTuple):
+    """Where one of our weights is in a Hugging Face model."""
+
+    names: tuple[str, ...]  # Several are joined along their first axis, as queries, keys and values are.
+    transposed: bool = False  # As `torch.nn.Linear` keeps its kernel.
+    row: int | None = None  # If we use only this row.
+
+
+def module_sources(ours: str, *theirs: str, linear: bool = True) -> dict[str, Source]:
+    """The two weights of a norm, if `ours` ends in "norm", or else of a dense layer.
+
+    Args:
+        ours: Our path of the module.
+        *theirs: Hugging Face's name for it, or for each of those that we join.
+        linear: Whether a dense layer is a `torch.nn.Linear` there, and not GPT-2's `Conv1D`.
+    """
+    norm = ours.endswith("norm")
+    return {
+        f"{ours}/{'scale' if norm else 'kernel'}": Source(
+            tuple(f"{one}.weight" for one in theirs), linear and not norm
+        ),
+        f"{ours}/bias": Source(tuple(f"{one}.bias" for one in theirs)),
+    }
+
+
+class Backbone(Layer):
+    """A family's network. Its weights are pretrained, so it is applied and never initialised."""
+
+    prefix: ClassVar[str]  # What Hugging Face puts before these weights' names in a model with a head.
+
+    @classmethod
+    def architecture_of(cls, config: Mapping[str, Any]) -> Architecture:
+        """The sizes in a Hugging Face config. Raises UserError for a feature that is not implemented."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def sources(self) -> dict[str, Source]:
+        """For the path of each of our weights, as "block_0/mlp/up/kernel", where Hugging Face has it."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def _run(self, params: Tree, dropout_key: jax.Array | None, *inputs: Any) -> Any:
+        rngs = None if dropout_key is None else {"dropout": dropout_key}
+        return self.apply({"params": params}, *inputs, rngs=rngs)
+
+
+class Encoder(Backbone):
+    """Reads a text in both directions. Its `__call__` takes `tokens_RL`, and gives `hidden_states`."""
+
+    padding: ClassVar[int] = -1  # The token after a row's end.
+
+    @nn.nowrap
+    def hidden_states(
+        self, params: Tree, tokens_RL: jax.Array, dropout_key: jax.Array | None = None
+    ) -> jax.Array:
+        """The last layer's output, [R, L, D]."""
+        return self._run(params, dropout_key, tokens_RL)
+
+
+class CausalLM(Backbone):
+    """Predicts the next token. Its `__call__` takes the three inputs of `hidden_states`."""
+
+    torch_class: ClassVar[str]  # The transformers class that loads an export.
+    # The weights that have a row for each token. The last gives the logits; a tied head has only one.
+    token_tables: ClassVar[tuple[str, ...]]
+
+    remat: bool = False  # Keeps only each block's input for the backward pass.
+
+    @nn.nowrap
+    def hidden_states(
+        self,
+        params: Tree,
+        tokens_RL: jax.Array,
+        positions_RL: jax.Array,
+        kv_cache: Sequence[KeyValues] | None = None,
+        dropout_key: jax.Array | None = None,
+    ) -> tuple[jax.Array, list[KeyValues]]:
+        """The last layer's output, [R, L, D], and each layer's keys and values.
+
+        Args:
+            params: The weights.
+            tokens_RL: Rows that hold examples end to end.
+            positions_RL: Each token's position in its own example, which is all that it attends to.
+            kv_cache: If given, each row is one example and brings only its next token.
+            dropout_key: Needed if `dropout` is above 0.
+        """
+        return self._run(params, dropout_key, tokens_RL, positions_RL, kv_cache)
+
+    @nn.nowrap
+    def output_table(self, params: Tree) -> jax.Array:
+        """[V, D]: a hidden state's products with its rows are the logits."""
+        return params[self.token_tables[-1]]
+
+    @nn.nowrap
+    def map_token_tables(self, change: Callable[[Any], Any], params: Tree) -> Tree:
+        """`params`, or a tree of their shape, with `change` applied to each of the `token_tables`."""
+        return params | {name: change(params[name]) for name in self.token_tables}
+
+    @nn.nowrap
+    def empty_kv_cache(self, rows: tuple[int, ...], positions: int, **placement: Any) -> list[KeyValues]:
+        """For each layer, zeros of [*rows, heads, positions, head width]. `placement` goes to `jnp.zeros`."""
+        size = self.architecture
+        shape = (*rows, size.heads, positions, size.width // size.heads)
+        return [
+            KeyValues(*(jnp.zeros(shape, self.dtype, **placement) for _ in "kv")) for _ in range(size.layers)
+        ]

@@ -1,0 +1,1 @@
+"""A frozen expert for each task, and the router that chooses among them from hashed counts."""
