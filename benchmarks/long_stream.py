@@ -1,8 +1,7 @@
 """What the last stage of a long stream costs beside the tenth: python -m benchmarks.long_stream.
 
-Each task is 100 training and 40 test rows of SNIPS, with slots and intents of its own. `train` learns all
-but the last in one process. The tenth and the last task are also each added by `lifelong learn`, which
-includes starting up, opening the run, scoring every task and writing the report.
+Each task is 100 training and 40 test rows of SNIPS, with slots and intents of its own. One `train` learns
+ten of them and another learns all; `learn` then adds one more to each. Other flags go to `train`.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from tabulate import tabulate
@@ -43,12 +41,9 @@ def write_tasks(folder: Path, count: int, shared_words: bool) -> list[str]:
     return [str(folder / f"task{number + 1}") for number in range(count)]
 
 
-def train(run: Path, tasks: Sequence[str], flags: Sequence[str]) -> float:
-    """The seconds from the end of the last stage but one to the end of the command."""
-    command = ["train", "--config=cl_lstm", f"--config.tasks={','.join(tasks)}", *flags]
-    lifelong(run, *command)
-    (before, _) = sorted((run / "checkpoints/stages").iterdir(), key=lambda path: int(path.name))
-    return time.time() - before.stat().st_mtime
+def saved_at(run: Path, task: int) -> float:
+    (part,) = run.glob(f"parts/task-{task}-expert.*")
+    return part.stat().st_mtime
 
 
 def lifelong(run: Path, *arguments: str) -> float:
@@ -73,14 +68,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.workdir or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        tasks, table = write_tasks(folder, options.tasks, options.shared_words), []
+        tasks, table = write_tasks(folder, options.tasks + 1, options.shared_words), []
         for count in (EARLY, options.tasks):
             run = folder / f"run{count}"
-            trained = train(run, tasks[: count - 1], flags)
-            learned = lifelong(run, "learn", f"--task={tasks[count - 1]}", "--config.allow_forgetting")
+            lifelong(run, "train", "--config=cl_lstm", f"--config.tasks={','.join(tasks[:count])}", *flags)
+            # From one stage's save to the next one's, or to the end of the command, after its report.
+            tenth, last = (
+                saved_at(run, EARLY) - saved_at(run, EARLY - 1),
+                time.time() - saved_at(run, count - 1),
+            )
             size = sum(file.stat().st_size for file in run.rglob("*") if file.is_file()) / 1e6
-            table.append([count, trained, learned, size, size / count])
-    headers = ["tasks", "train's last stage, s", "learn, s", "MB", "MB a task"]
+            learned = lifelong(run, "learn", f"--task={tasks[count]}", "--config.allow_forgetting")
+            table.append([count, tenth, last, learned, size])
+    headers = ["tasks", "tenth stage, s", "last stage and report, s", "one more by learn, s", "MB"]
     print(tabulate(table, headers, tablefmt="github", floatfmt=".2f"))
 
 
