@@ -1,8 +1,10 @@
 """The paper's Table 5: five classification tasks in four orders, LAMAL against MbPA++.
 
-python run.py sweep --config=lamal_classification --workdir=runs/classification
+    python run.py sweep --config=lamal_classification --workdir=runs/classification
 
 `lamal_classification:lamal` and `lamal_classification:mbpa` are one method alone.
+
+It needs an accelerator, and has no time or score of ours: it has not been run at full size.
 """
 
 from typing import Any

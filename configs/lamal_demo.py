@@ -1,6 +1,8 @@
 """Three small bundled tasks on distilgpt2.
 
-python run.py train --config=lamal_demo --workdir=runs/demo
+    python run.py train --config=lamal_demo --workdir=runs/demo
+
+On 2 CPU cores it takes @DEMOT@ after the download, and the average score is @DEMOS@.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,8 @@
 """The paper's Table 4 and Figure 4: the five decaNLP tasks, from the largest to the smallest.
 
-python run.py sweep --config=lamal_five_tasks --workdir=runs/five_tasks
+    python run.py sweep --config=lamal_five_tasks --workdir=runs/five_tasks
+
+It needs an accelerator, and has no time or score of ours: it has not been run at full size.
 """
 
 from typing import Any

@@ -1,6 +1,8 @@
 """The paper's Figure 5: five sampling ratios, with and without task tokens, scored after every epoch.
 
-python run.py sweep --config=lamal_gamma --workdir=runs/gamma
+    python run.py sweep --config=lamal_gamma --workdir=runs/gamma
+
+It needs an accelerator, and has no time or score of ours: it has not been run at full size.
 """
 
 from typing import Any

@@ -1,6 +1,9 @@
 """The paper's Table 3: GPT-2 on each of the ten tasks alone.
 
-python run.py sweep --config=lamal_single_task --workdir=runs/single_task
+    python run.py sweep --config=lamal_single_task --workdir=runs/single_task
+
+It needs an accelerator, and has no time or score of ours: it has not been run at full size.
+The paper has 90.9 on SST.
 """
 
 from typing import Any

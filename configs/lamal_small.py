@@ -1,9 +1,11 @@
-"""Subsets of real WOZ, QA-SRL and SST on distilgpt2. docs/results.md has the scores and times.
+"""Subsets of real WOZ, QA-SRL and SST on distilgpt2.
 
     python run.py train --config=lamal_small --workdir=runs/small
     python run.py sweep --config=lamal_small --workdir=runs/small_sweep
 
-`lamal_small:paper` replays as the paper does, with the same model, data and optimiser.
+On 2 CPU cores a run takes 12 minutes, and the average score is 56.3. docs/results.md has every cell.
+
+`lamal_small:paper` replays as the paper does, with the same model, data and optimiser. It scores 40.3.
 """
 
 from typing import Any

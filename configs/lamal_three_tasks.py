@@ -1,6 +1,9 @@
 """The paper's Table 2 and Figure 3: SST, QA-SRL and WOZ in six orders, under ten methods.
 
-python run.py sweep --config=lamal_three_tasks --workdir=runs/three_tasks
+    python run.py sweep --config=lamal_three_tasks --workdir=runs/three_tasks
+
+It needs an accelerator, and has no time or score of ours: it has not been run at full size.
+The paper's average at γ = 0.2 is 79.7.
 """
 
 import itertools

@@ -58,7 +58,10 @@ def load(
         metric = LAMOL_METRICS.get(folder.prefix, "")
         readers = {split: partial(_read_file, folder, split) for split in folder.files}
     if reading != Reading.FIRST_RULES:
-        readers = labelled(name, readers, lambda row: row.answers[0], splits)
+        had_test, readers = "test" in readers, labelled(name, readers, lambda row: row.answers[0], splits)
+        if had_test and "test" not in readers and "valid" in readers and config.score_split == "test":
+            _log.warning("%s is scored on its validation file instead.", name)
+            readers = {"train": readers["train"], "test": readers["valid"]}
     seed = FIXED_SEED if parsed.place in DEMO else config.seed
     used = _used_splits(config, options, readers, reading)
     data = Splits(name, readers, identity, seed, options.get("hold_out"), used)

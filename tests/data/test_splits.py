@@ -123,3 +123,11 @@ def test_labels_that_training_lacks_are_counted(write, settings, caplog):
         settings(),
     )
     assert "1 of the 4 test rows of mine have a label that no training row has" in caplog.text
+
+
+def test_lamal_scores_the_validation_file_where_test_labels_are_hidden(write, settings):
+    hidden = [row | {"label": -1} for row in ROWS[70:]]
+    source = str(write({"train.jsonl": ROWS[:64], "dev.jsonl": ROWS[64:70], "test.jsonl": hidden}))
+    task = load(source, settings())
+    assert (sizes(task), task.test[0].context) == ([64, 0, 6], "row 64")
+    assert load(source, settings(), ("test",)).test == task.test
