@@ -1,6 +1,7 @@
 """Runs and exports that earlier releases stored, made from the tasks of `tests/streams.py`.
 
-Those with a `predictions.json` learned two tasks, and hold what their release predicted for `ROWS`.
+Each name ends in its format version. Those with a `predictions.json` learned two tasks, and hold
+what their release predicted for `ROWS`.
 """
 
 import json
@@ -14,11 +15,18 @@ from lifelong_jax import report
 from tests import streams
 
 ROWS = [row for topic in streams.TOPICS for row in streams.rows(topic, "test")[:7]]
-TWO_TASKS = ["held_out", "real_replay", "mbpa", "routed_two", "cl_lstm_ewc", "lwf"]
+STORED = Path(__file__).with_name("stored")
+RUNS = [
+    *(f"{name}-1" for name in ("held_out", "real_replay", "mbpa", "routed_two", "cl_lstm_ewc", "lwf")),
+    "lamal-2",
+    "routed-2",
+    "cl_lstm_ewc-2",
+]
+EXPORTS = ["exported_routed-1", "exported_cl_lstm-1", "exported_routed-2"]
 
 
 def unpack(name, folder):
-    with tarfile.open(Path(__file__).with_name("stored") / f"{name}-1.tar.xz") as archive:
+    with tarfile.open(STORED / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 
@@ -33,7 +41,7 @@ def accuracy(model, topic):
 
 @pytest.mark.parametrize("name", ["lamal", "cl_lstm", "routed"])
 def test_a_stored_run_opens_predicts_and_learns(name, setup, tasks, tmp_path):
-    stored = api.load(unpack(name, tmp_path), devices=1)
+    stored = api.load(unpack(f"{name}-1", tmp_path), devices=1)
     assert stored.results["scores"][setup.metric] == [[100]]
     assert accuracy(stored, "rooms") == 1
     assert stored.learner.config.allow_forgetting == (name == "cl_lstm")
@@ -41,7 +49,7 @@ def test_a_stored_run_opens_predicts_and_learns(name, setup, tasks, tmp_path):
     assert min(accuracy(grown, "rooms"), accuracy(grown, "cities")) > 0.9
 
 
-@pytest.mark.parametrize("name", [*TWO_TASKS, "exported_routed", "exported_cl_lstm"])
+@pytest.mark.parametrize("name", RUNS + EXPORTS)
 def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
     expected = json.loads((unpack(name, tmp_path) / "predictions.json").read_text())
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
@@ -49,8 +57,9 @@ def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
         api.load(tmp_path, devices=1).predict(ROWS)[:14] == expected[:14]
     )  # The rest is of no learned task.
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
-    if name in TWO_TASKS:
-        assert "forward transfer" not in report.write([tmp_path], tmp_path)  # It was a raw score.
+    if name in RUNS:
+        # In version 1, it was a raw score.
+        assert ("forward transfer" in report.write([tmp_path], tmp_path)) == name.endswith("-2")
         grown = api.learn(tmp_path, tasks[2], devices=1)
         assert min(accuracy(grown, "rooms"), accuracy(grown, "gadgets")) > 0.7
         written = json.loads((tmp_path / "config.json").read_text())
@@ -60,7 +69,7 @@ def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
 
 @pytest.mark.parametrize("name", ["lamal"])
 def test_a_stored_run_keeps_its_splits_and_loses_its_generated_text(setup, tasks, tmp_path):
-    run = unpack("held_out", tmp_path / "run")
+    run = unpack("held_out-1", tmp_path / "run")
     files = [
         str(streams.write_rows(tmp_path / f"{topic}.jsonl", streams.rows(topic, "train")))
         for topic in streams.TOPICS
@@ -78,6 +87,6 @@ def test_a_stored_run_keeps_its_splits_and_loses_its_generated_text(setup, tasks
 @pytest.mark.parametrize("name", ["cl_lstm"])
 def test_a_stored_run_resumes_within_a_stage(setup, tasks, tmp_path, caplog):
     with caplog.at_level("INFO", "lifelong_jax"):
-        model = setup.train(unpack("interrupted", tmp_path), tasks[:2])
+        model = setup.train(unpack("interrupted-1", tmp_path), tasks[:2])
     assert "Resuming within cities" in caplog.text
     assert min(accuracy(model, "rooms"), accuracy(model, "cities")) > 0.9
