@@ -179,13 +179,17 @@ def _reading(what: str) -> Iterator[None]:
 def _download(name: str, revision: str | None) -> Path:
     """File by file: unlike the client's call for a whole folder, that gives up on a stalled connection."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
 
     def fetched(*files: str) -> bool:
         try:
             for file in files:
                 hf_hub_download(name, file, revision=folder.name)
-        except RemoteEntryNotFoundError:
+        except EntryNotFoundError as error:
+            # A mirror's plain 404 comes as the cause of the error that an unreachable hub also gives.
+            responses = (getattr(one, "response", None) for one in (error, error.__cause__))
+            if not any(getattr(response, "status_code", None) == 404 for response in responses):
+                raise
             return False
         return True
 

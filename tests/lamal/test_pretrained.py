@@ -1,14 +1,18 @@
 """Model folders as people come by them."""
 
+import hashlib
 import json
 import shutil
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import chex
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from lamal_jax.model import initial_state
+from lifelong_jax.backbones.huggingface import Base
 from lifelong_jax.errors import UserError
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 548105171\n"
@@ -57,19 +61,57 @@ def test_shards_are_those_that_the_index_names(folder, tiny_gpt2):
         initial_state(str(folder))
 
 
-def test_a_hub_that_never_answers_is_given_up_on(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+@pytest.fixture
+def use_hub(tmp_path, monkeypatch):
+    """Points the hub's client at a port on loopback, with an empty cache and little patience."""
+
+    def use(port):
+        address = f"http://127.0.0.1:{port}"
         settings = {
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path),
-            "HF_HUB_ETAG_TIMEOUT": 0.1,
-            "HF_HUB_OFFLINE": False,
+            "constants.ENDPOINT": address,
+            "constants.HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+            "constants.HF_HUB_CACHE": str(tmp_path / "cache"),
+            "constants.HF_HUB_OFFLINE": False,
+            "file_download._ETAG_RETRY_TIMEOUT": 0.1,
+            "utils._http.time.sleep": lambda seconds: None,
         }
         for name, value in settings.items():
-            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
-        monkeypatch.setattr("huggingface_hub.file_download._ETAG_RETRY_TIMEOUT", 0.1)
-        monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
+            monkeypatch.setattr(f"huggingface_hub.{name}", value)
+
+    return use
+
+
+def test_a_hub_that_never_answers_is_given_up_on(use_hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        use_hub(silent.getsockname()[1])
         with pytest.raises(UserError, match="the hub did not give it"):
             initial_state("distilbert/distilgpt2")
+
+
+@pytest.mark.parametrize("absent", [{"X-Error-Code": "EntryNotFound"}, {}], ids=["hub", "mirror"])
+def test_a_download_needs_no_optional_file_and_records_its_revision(absent, folder, use_hub):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            file = folder / self.path.rpartition("/")[2]
+            body = file.read_bytes() if file.exists() else b""
+            self.send_response(200 if body else 404)
+            found = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": "a" * 40}
+            for name, value in ((found if body else absent) | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        use_hub(server.server_port)
+        try:
+            state = initial_state("someone/tiny")
+        finally:
+            server.shutdown()
+    local = initial_state(str(folder))
+    assert state[Base] == Base("someone/tiny", "a" * 40, local[Base].checksum)
+    chex.assert_trees_all_equal(state.params, local.params)
