@@ -3,7 +3,7 @@
     python run.py train --config=cl_lstm_exp2 --workdir=runs/exp2
     python run.py sweep --config=cl_lstm_exp2 --workdir=runs/exp2_sweep
 
-On 2 CPU cores a run takes @EXP2@, and slot F1 is 68.4 (the paper: 48.3). docs/results.md has every cell.
+On 2 CPU cores a run takes 3 minutes, and slot F1 is 68 (the paper: 48). docs/results.md has every cell.
 """
 
 from typing import Any

@@ -2,7 +2,7 @@
 
     python run.py train --config=lamal_demo --workdir=runs/demo
 
-On 2 CPU cores it takes @DEMOT@ after the download, and the average score is @DEMOS@.
+On 2 CPU cores it takes 2 minutes after the download, and the average score is 100.
 """
 
 from ml_collections import ConfigDict
