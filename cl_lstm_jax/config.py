@@ -2,7 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from lifelong_jax.config import check_range, shared_defaults
+from lifelong_jax.config import check_choice, check_range, shared_defaults
+
+# What a run that was stored without these fields has.
+EARLIER_SETTINGS = {"learn_held_out": False, "router": "bigrams", "split_words": False, "hash_words": False}
 
 
 def defaults() -> ConfigDict:
@@ -11,6 +14,13 @@ def defaults() -> ConfigDict:
     config.exemplars = 50  # Rows kept of each earlier task.
     config.replay_share = 0.3  # Exemplars are repeated until they are this share of an epoch.
 
+    config.learn_held_out = False
+    config.router = "sums"
+    config.encoder = "sentence-transformers/all-MiniLM-L6-v2"
+    config.encoder_prefix = ""
+
+    config.split_words = True
+    config.hash_words = True
     config.embedding_size = 128
     config.hidden_size = 64
     config.subwords = False
@@ -38,3 +48,4 @@ def check(config: ConfigDict) -> None:
     check_range(config, 0, "exemplars", "patience", "min_epoch_examples", "rare_word_dropout")
     check_range(config, 0, "intent_weight", "distillation_weight", "penalty_strength")
     check_range(config, 0, "replay_share", "dropout", "word_dropout", below=1)
+    check_choice(config, "router", ("sums", "bigrams"))

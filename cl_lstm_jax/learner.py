@@ -1,7 +1,8 @@
 """CL-LSTM's side of the stream loop: one tagger, which replays exemplars of earlier tasks."""
 
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,16 +13,16 @@ from cl_lstm_jax import export
 from cl_lstm_jax.network import model, tagging
 from cl_lstm_jax.network.training import Constants, Training
 from cl_lstm_jax.tasks import Input, Utterance, metrics
-from cl_lstm_jax.text import batches, exemplars
+from cl_lstm_jax.text import batches, exemplars, splitting
 from cl_lstm_jax.text.exemplars import Exemplars
 from cl_lstm_jax.text.lexicon import Lexicon
-from cl_lstm_jax.text.values import value_of
 from lifelong_jax.devices import Devices
 from lifelong_jax.errors import LOWER_BATCH_SIZE, UserError
 from lifelong_jax.estimates import Evaluation
 from lifelong_jax.learner import Lesson, Method, Stage
 from lifelong_jax.state import State, Tree
 from lifelong_jax.task import Task
+from lifelong_jax.text.values import value_of
 from lifelong_jax.training.dispatch import in_sequence
 
 # A row's index, the row with the model's labels, and the learner's `more_fields`.
@@ -34,7 +35,7 @@ class TaggerLearner:
     precision = "float32"
     memory_advice = LOWER_BATCH_SIZE
     training: ClassVar[type[Training]] = Training  # A subclass may bring another step,
-    more_fields: ClassVar[tuple[str, ...]] = ()  # more fields in each prediction,
+    more_fields: ClassVar[Mapping[str, Any]] = {}  # more fields in each prediction, here a blank input's,
     exported: ClassVar[tuple[type, ...]] = (Lexicon, model.Shape)  # and more records that predicting needs.
 
     def __init__(self, config: ConfigDict, devices: Devices, method: Method) -> None:
@@ -53,7 +54,11 @@ class TaggerLearner:
         return [Utterance(row.tokens, row.tags, None) for row in rows]
 
     def training_rows(self, stage: Stage) -> list[Utterance]:
-        return [row for task in stage.tasks for row in self.rows(task, "train")]
+        return self.in_words([row for task in stage.tasks for row in self.rows(task, "train")])
+
+    def in_words(self, rows: Sequence[Utterance]) -> list[Utterance]:
+        """The rows as the model reads them. It then matters little how a user's tokens were divided."""
+        return list(map(splitting.split_row, rows) if self.config.split_words else rows)
 
     def replayed(self, state: State) -> list[Utterance]:
         """The rows of earlier tasks that are mixed into a stage's batches."""
@@ -62,18 +67,13 @@ class TaggerLearner:
     def prepare(self, state: State, stage: Stage) -> State:
         return model.add_words_and_labels(state, self.training_rows(stage), stage)
 
-    def lesson(self, state: State, stage: Stage) -> Lesson:
+    def lesson(self, state: State, stage: Stage) -> Lesson | None:
         config, kept = self.config, self.replayed(state)
         encoded = state[Lexicon].encode(self.training_rows(stage) + kept)
         repeats = batches.repeats([len(task.train) for task in stage.tasks], len(kept), config)
         plan = batches.Plan(encoded, repeats, config, self.devices.count)
         training = self.training(state, self.method, config)
-        constants = Constants(
-            np.float32(config.learning_rate),
-            np.int32(plan.updates * config.epochs),
-            np.int32(stage.rng("dropout").integers(2**31)),
-            self.method.constants(state),
-        )
+        constants = Constants.of(plan.updates, config, stage, self.method.constants(state))
 
         def validate(params: Tree) -> float:
             """The mean of the stage's own tasks' scores: earlier validation sets are gone."""
@@ -103,7 +103,7 @@ class TaggerLearner:
         rows = self.rows(task, split)
         if not rows:
             return {}
-        answers = sorted(self.answers(state, rows))
+        answers = sorted(self.answers(state, self.in_words(rows), scoring=True))
         return _score(rows, [answer for _, answer, _ in answers]) | self.details(state, task, rows, answers)
 
     def details(
@@ -119,17 +119,22 @@ class TaggerLearner:
 
     def predict(self, state: State, inputs: Sequence[Input]) -> list[dict[str, Any]]:
         """One result for each input. An input without words gets no slots and no intent."""
+        if self.config.split_words:
+            inputs = list(map(splitting.split_input, inputs))
         worded = [index for index, given in enumerate(inputs) if given.tokens]
         rows = [Utterance(inputs[index].tokens, None, None) for index in worded]
         found = {
             worded[place]: _describe(inputs[worded[place]], answer, more)
-            for place, answer, more in (self.answers(state, rows) if rows else ())
+            for place, answer, more in (self.answers(state, self.in_words(rows)) if rows else ())
         }
-        blank = Utterance((), (), None), dict.fromkeys(self.more_fields)
-        return [found.get(index) or _describe(given, *blank) for index, given in enumerate(inputs)]
+        blank = Utterance((), (), None)
+        return [
+            found.get(index) or _describe(given, blank, copy.deepcopy(self.more_fields))
+            for index, given in enumerate(inputs)
+        ]
 
-    def answers(self, state: State, rows: Sequence[Utterance]) -> Iterator[Answer]:
-        """The model's answer to each row, in any order."""
+    def answers(self, state: State, rows: Sequence[Utterance], scoring: bool = False) -> Iterator[Answer]:
+        """The model's answer to each row, in any order. Rows for `scoring` have labels, and come again."""
         return (
             (index, row, {}) for index, row in tagging.tag(state, rows, self.devices, self.config.constrained)
         )
@@ -143,17 +148,24 @@ class TaggerLearner:
 
     def _score_alone(self, state: State, rows: Sequence[Utterance], module: int | None = None) -> Evaluation:
         """The scores of the tagger in `state.params`, or of one of its modules."""
-        tagged = sorted(tagging.tag(state, rows, self.devices, self.config.constrained, module))
+        tagged = sorted(
+            tagging.tag(state, self.in_words(rows), self.devices, self.config.constrained, module)
+        )
         return _score(rows, [row for _, row in tagged])
 
 
 def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> Evaluation:
-    return metrics.estimate(gold, [row.tags or () for row in answers], [row.intent for row in answers])
+    tags = [splitting.gather(answer, row.tokens) for row, answer in zip(gold, answers, strict=True)]
+    return metrics.estimate(gold, tags, [answer.intent for answer in answers])
 
 
-def _describe(given: Input, answer: Utterance, more: dict[str, Any]) -> dict[str, Any]:
-    tags, slots = list(answer.tags or ()), []
-    for label, start, end in metrics.spans(tags):
-        text = given.typed(start, end)
-        slots.append({"label": label, "text": text, "value": value_of(text), "start": start, "end": end})
+def _describe(given: Input, answer: Utterance, more: Mapping[str, Any]) -> dict[str, Any]:
+    tags, slots = list(splitting.gather(answer, given.tokens)), []
+    spans = metrics.spans(tags)
+    places = given.places() if spans else ()
+    for label, start, end in spans:
+        first, last = places[start][0], places[end - 1][1]
+        text = given.text[first:last]
+        where = {"start": start, "end": end, "start_char": first, "end_char": last}
+        slots.append({"label": label, "text": text, "value": value_of(text), **where})
     return {"tokens": list(given.tokens), "tags": tags, "slots": slots, "intent": answer.intent, **more}

@@ -3,13 +3,11 @@
 from typing import Any
 
 from cl_lstm_jax.methods.lwf import Teacher
-from cl_lstm_jax.methods.routed import FrozenTagger
-from cl_lstm_jax.network.model import Shape
+from cl_lstm_jax.network.model import FrozenTagger, Shape
 from cl_lstm_jax.text.exemplars import Exemplars
 from cl_lstm_jax.text.lexicon import Lexicon
 from lifelong_jax.consolidation import Anchor
-from lifelong_jax.routing.experts import Expert, Experts
-from lifelong_jax.routing.router import Bigrams
+from lifelong_jax.routing.bigrams import Bigrams, Expert, Experts
 from lifelong_jax.state import State, Tree
 
 

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.method = "routed"
     config.exemplars = 0
+    config.learn_held_out = True
     config.subwords = True
     config.constrained = True
     config.hidden_size = 128

@@ -16,6 +16,7 @@ from cl_lstm_jax.config import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.tasks = ("atis", "snips", "weather_reminder")
+    config.split_words = False  # The data sets' tokens are the paper's words.
     return config
 
 

@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.tasks = ("atis", "snips", "weather_reminder", "restaurant", "movie")
     config.intent_weight = 0.0
+    config.split_words = False  # The data sets' tokens are the paper's words.
     return config
 
 

@@ -164,7 +164,7 @@ def load(folder: PathLike, **overrides: Any) -> Model:
     Args:
         folder: A run's folder, or an exported CL-LSTM model.
         **overrides: Fields that say where and how to compute, such as `devices` and `precision`, and
-            `model` if the pretrained model has moved.
+            `model` or `encoder` if the pretrained model has moved.
     """
     path = local(folder)
     if (path / "tagger.json").is_file():
@@ -172,7 +172,7 @@ def load(folder: PathLike, **overrides: Any) -> Model:
 
         state, settings = export.read(path, find_system("cl_lstm").from_version_1)
         return _model(settings, overrides, state, None)
-    saved = Saved.read(RunFolder(path), find_system).with_base_at(overrides.get("model"))
+    saved = Saved.read(RunFolder(path), find_system).with_base_at(find_system, overrides)
     return _model(saved.config, overrides, saved.state, saved)
 
 

@@ -23,10 +23,10 @@ _CHARACTERS_SHOWN = 300
 def system_of(source: str) -> Literal["lamal", "cl_lstm"]:
     """Whose task this is. For files, their options tell, or else their format and field names."""
     parsed = Source.parse(source)
-    if parsed.place in lamal_tasks.BUILT_IN or parsed.place.startswith("tfds:"):
-        return "lamal"
     if parsed.place in cl_lstm_tasks.BUILT_IN:
         return "cl_lstm"
+    if parsed.place in lamal_tasks.BUILT_IN or parsed.place.startswith("tfds:"):
+        return "lamal"
     built_in = lamal_tasks.BUILT_IN + cl_lstm_tasks.BUILT_IN
     folder = find_folder(parsed, built_in, lamal_tasks.OPTIONS + cl_lstm_tasks.OPTIONS)
     if folder.options.keys() & lamal_tasks.OPTIONS:

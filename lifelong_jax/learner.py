@@ -108,6 +108,8 @@ class Method:
         constants: `state -> tree`, what `penalty` reads. By default, all that `with_arrays` has added.
         learner: A class to use in place of the system's learner, usually a subclass of it, for a method
             that changes the batches, the step or how the model predicts.
+        memory: The types of record that only this `learner` keeps. A model that has one of them opens
+            with it, even without the file that defined the model's method.
         baseline: Whether it is a paper's baseline, which `learn` always lets forget.
         agreement: `(learner, earlier state, new state, stage, metric by task name) -> evaluations`: for
             tasks whose rows are gone, how far the new model agrees with the earlier one.
@@ -119,6 +121,7 @@ class Method:
     joint: bool = False
     constants: Callable[[State], Tree] = _added_arrays
     learner: Callable[[ConfigDict, Devices, Method], Learner] | None = None
+    memory: tuple[type, ...] = ()
     baseline: bool = False
     agreement: Callable[[Any, State, State, Stage, Mapping[str, str]], dict[str, Evaluation]] | None = None
 
@@ -143,8 +146,8 @@ class Learner(Protocol):
     def prepare(self, state: State, stage: Stage) -> State:
         """Makes room for the stage's tasks, such as their words, labels or tokens."""
 
-    def lesson(self, state: State, stage: Stage) -> Lesson:
-        """The step and batches that teach the stage to the prepared `state`."""
+    def lesson(self, state: State, stage: Stage) -> Lesson | None:
+        """The step and batches that teach the stage to the prepared `state`, if it needs any."""
 
     def consolidate(self, state: State, stage: Stage) -> State:
         """Keeps what later stages need, and drops what only this one did."""
@@ -180,6 +183,9 @@ class System:
         as_input: Makes such an input from one string or mapping.
         default_learner: The learner of every method that brings none of its own.
         from_version_1: Turns the arrays, facts and settings of format version 1 into a state and settings.
+        base_field: The config field that names the pretrained model.
+        earlier_settings: For a stored run that lacks one of these fields, the value under which it behaves as
+            it did when it was made.
     """
 
     defaults: Callable[[], ConfigDict]
@@ -190,14 +196,12 @@ class System:
     as_input: Callable[[Any], Any]
     default_learner: Callable[[ConfigDict, Devices, Method], Learner]
     from_version_1: Callable[[Tree, dict[str, Any], dict[str, Any]], tuple[State, dict[str, Any]]]
+    base_field: str = "model"
+    earlier_settings: Mapping[str, Any] = field(default_factory=dict)
 
     def learner(self, config: ConfigDict, devices: Devices, state: State | None = None) -> Learner:
-        """The learner for `config.method`.
-
-        A model opens without the file that defined its method. Its `state` then tells whether it was built
-        on a learner that has a `memory`, the type of a record that no other learner keeps.
-        """
+        """The learner for `config.method`. If no method has that name, `state` tells what it was like."""
         kept = state.records if state else {}
-        alike = (one for one in self.methods.values() if getattr(one.learner, "memory", None) in kept)
+        alike = (one for one in self.methods.values() if any(kind in kept for kind in one.memory))
         method = self.methods.get(config.method) or next(alike, Method())
         return (method.learner or self.default_learner)(config, devices, method)

@@ -4,7 +4,7 @@ import enum
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,9 +38,15 @@ class Task[Row: tuple[Any, ...]]:
     metric: str = ""  # The headline metric, in a system where tasks differ in it.
     complete: bool = False  # Whether these are exactly the rows that the paper used.
     id: int = 0  # Given by the run, from 1. It never changes, and no other task of the run ever has it.
+    # Training rows that were held out as `test`, and that are learned as well once they have been scored.
+    held_back: Sequence[Row] = ()
 
     def rows(self, split: str) -> Sequence[Row]:
         return {"train": self.train, "valid": self.valid, "test": self.test}[split]
+
+    def whole(self) -> Task[Row]:
+        """The task with the rows that were held back among its training rows."""
+        return replace(self, train=[*self.train, *self.held_back], held_back=()) if self.held_back else self
 
     def fingerprint(self, split: str) -> str:
         return hashlib.sha256(json.dumps(list(self.rows(split))).encode()).hexdigest()[:16]
@@ -56,7 +62,7 @@ class Task[Row: tuple[Any, ...]]:
             "sizes": {split: len(self.rows(split)) for split in SPLITS},
             "fingerprints": {split: self.fingerprint(split) for split in SPLITS},
             "split_rules": 2,
-        }
+        } | ({"scored_once": True} if self.held_back else {})
 
 
 def is_built_in(described: Mapping[str, Any]) -> bool:

@@ -44,10 +44,10 @@ class AGemLearner(TaggerLearner):
     def replayed(self, state: State) -> list[Utterance]:
         return []
 
-    def lesson(self, state: State, stage: Stage) -> Lesson:
+    def lesson(self, state: State, stage: Stage) -> Lesson | None:
         """The plain lesson, whose constants also hold batches of exemplars for the updates in turn."""
         plain, kept = super().lesson(state, stage), super().replayed(state)
-        if not kept:
+        if not (plain and kept):
             return plain
         rows, batches = state[Lexicon].encode(kept), math.ceil(len(kept) / self.config.batch_size)
         members_UB = deal(stage.rng("reference").permutation(len(kept)), rows.lengths_B, batches)

@@ -15,6 +15,8 @@ from cl_lstm_jax.text.lanes import Packed
 
 type Array = jax.Array
 
+VECTOR_SCALE = 0.5  # Keeps an encoder's word vectors from drowning the tagger's own embeddings.
+
 
 def links(module: int, sharing: str) -> dict[str, Link]:
     """The blocks of Eq. 10 that a module brings with it, by name.
@@ -103,6 +105,9 @@ class Tagger(nn.Module):
             h_TRKH = Cell(self.hidden, self.modules, self.sharing, name=direction)(x_TRE, carry_TR)
             return h_TRKH.sum(2) if only_module is None else h_TRKH[:, :, only_module]  # Eq. 11
 
+        if packed.vectors_TRW is not None:
+            project = nn.Dense(x_TRE.shape[-1], use_bias=False, precision="highest", name="projection")
+            x_TRE += VECTOR_SCALE * project(dropout(packed.vectors_TRW.astype(jnp.float32), 3))
         x_TRE = dropout(x_TRE, 0)
         forward_TRH = dropout(read("forward", x_TRE, packed.carry_TR), 1)
         backward_TRH = read("backward", x_TRE[::-1], jnp.roll(packed.carry_TR, -1, axis=0)[::-1])

@@ -112,6 +112,7 @@ def tag(
     devices: Devices,
     constrained: bool,
     only_module: int | None = None,
+    vectors: Sequence[np.ndarray] = (),
 ) -> Iterator[tuple[int, Utterance]]:
     """Each row's index, and the row with the model's tags and intent. Each needs at least one token.
 
@@ -119,14 +120,15 @@ def tag(
 
     Args:
         state: One tagger.
-        rows: The utterances. Their own labels are not read.
+        rows: The utterances. Their own tags are not read.
         devices: Where to compute.
         constrained: Whether an I- tag may only continue a slot.
         only_module: If given, the heads read this module alone, and not the sum of all.
+        vectors: Each row's word vectors, for a tagger that reads them.
     """
     lexicon = state[Lexicon]
     tagger, params = _rounded_up(model.tagger_of(state), fetch(state.params))
-    encoded, program = lexicon.encode(rows), _program(devices, tagger, only_module)
+    encoded, program = lexicon.encode(rows, vectors), _program(devices, tagger, only_module)
     beginning_L = np.pad(lexicon.beginnings(), (0, tagger.tags - len(lexicon.tags)), constant_values=NO_LABEL)
     fixed = devices.put((params, beginning_L if constrained else None))
     running = [

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
@@ -20,7 +21,7 @@ from cl_lstm_jax.text.batches import Update
 from cl_lstm_jax.text.lanes import Packed
 from cl_lstm_jax.text.lexicon import NO_LABEL
 from lifelong_jax.freezing import Frozen
-from lifelong_jax.learner import Method
+from lifelong_jax.learner import Method, Stage
 from lifelong_jax.state import State, Tree
 from lifelong_jax.step import AXIS, Metrics, TrainState, apply_gradients, replicated
 from lifelong_jax.training.dropout import dropout
@@ -41,6 +42,12 @@ class Constants(NamedTuple):
     updates: Any  # How many the whole stage makes.
     seed: Any  # For dropout.
     method: Tree  # What the method's `constants` gave.
+
+    @classmethod
+    def of(cls, updates: int, config: ConfigDict, stage: Stage, method: Tree) -> Constants:
+        """For a stage whose epochs have so many `updates` each."""
+        seed = np.int32(stage.rng("dropout").integers(2**31))
+        return cls(np.float32(config.learning_rate), np.int32(updates * config.epochs), seed, method)
 
 
 class Inputs(NamedTuple):

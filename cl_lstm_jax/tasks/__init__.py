@@ -1,15 +1,16 @@
 """CL-LSTM's tasks: utterances with slot tags, an intent, or both."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from cl_lstm_jax.tasks.formats import COLUMNS, read_inline, read_utterances
-from cl_lstm_jax.tasks.utterance import TEXT_FIELDS, Input, Utterance, as_input, identity
+from cl_lstm_jax.tasks.utterance import TEXT_FIELDS, Input, Utterance, as_input, identity, make_utterance
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.files import inputs
+from lifelong_jax.files import inputs, intents
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
 from lifelong_jax.files.public import public_readers
@@ -22,7 +23,8 @@ __all__ = ["BUILT_IN", "DEMO", "OPTIONS", "Input", "Utterance", "as_input", "dat
 
 DEMO = ("demo_trains", "demo_kitchen", "demo_bank")
 BUILT_IN = (*names_of("cl_lstm"), *DEMO)
-OPTIONS = ("intent", *(f"{part}_column" for part in COLUMNS))
+OPTIONS = ("intent", *intents.PART_OPTIONS, *(f"{part}_column" for part in COLUMNS))
+_LEAST_ROWS_TO_SCORE = 20  # Different rows, of which a tenth would be held out.
 
 
 def load(
@@ -33,7 +35,7 @@ def load(
     public = dataset(parsed.place, config.data_dir) if parsed.place in names_of("cl_lstm") else None
     readers: Readers[Utterance]
     if public:
-        parsed.check([*SHARED_OPTIONS, "intent"])
+        parsed.check([*SHARED_OPTIONS, "intent", *intents.PART_OPTIONS])
         name, options, readers = parsed.place, parsed.options, public_readers(public)
     else:
         folder = find_folder(parsed, BUILT_IN, OPTIONS)
@@ -42,28 +44,40 @@ def load(
         if reading != Reading.FIRST_RULES:
             readers = labelled(name, readers, lambda row: row.intent, splits)
     if "intent" in options:
-        intents = options["intent"].split("+")
-        readers = {split: partial(_only, intents, split, reader) for split, reader in readers.items()}
-        name = "-".join([name, *intents])
+        kept = options["intent"].split("+")
+        readers = {split: partial(_only, kept, split, reader) for split, reader in readers.items()}
+        name = "-".join([name, *kept])
+    name, readers = intents.part_of(name, readers, lambda row: row.intent, options)
     name = options.get("name") or name
     seed = FIXED_SEED if parsed.place in BUILT_IN else config.seed
-    data = Splits(name, readers, identity, seed, options.get("hold_out"))
+    learns_all = config.get("learn_held_out", False)
+    used, least = ((config.score_split,), _LEAST_ROWS_TO_SCORE) if learns_all else (SPLITS, 0)
+    data = Splits(name, readers, identity, seed, options.get("hold_out"), used, least)
     whole_file = reading == Reading.SCORING and parsed.place not in BUILT_IN
     rows = data.every_row(config.score_split) if whole_file else data.capped(config, splits)
     complete = public is not None and public.is_published(rows)
-    return Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], complete=complete)
+    task = Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], complete=complete)
+    # Under a cap on its training rows, a task is not meant to be learned whole.
+    if learns_all and task.train and "test" not in readers and len(task.train) == len(data.whole("train")):
+        return replace(task, held_back=data.whole("test"))
+    return task
 
 
 def dataset(name: str, data_dir: str = "") -> Dataset[Utterance]:
-    return Dataset(catalogue()[name], read_inline, Utterance, find_data_dir(data_dir))
+    parse = partial(_intent_rows, name) if name in intents.PARSERS else read_inline
+    return Dataset(catalogue()[name], parse, Utterance, find_data_dir(data_dir))
 
 
-def _only(intents: Sequence[str], split: str, read: Callable[[], Sequence[Utterance]]) -> list[Utterance]:
+def _intent_rows(name: str, *where: Path | str) -> Iterator[Utterance]:
+    return (make_utterance(text.split(), None, intent) for text, intent in intents.PARSERS[name](*where))
+
+
+def _only(kept: Sequence[str], split: str, read: Callable[[], Sequence[Utterance]]) -> list[Utterance]:
     rows = read()
     known = {row.intent for row in rows if row.intent}
-    if split == "train" and (absent := [intent for intent in intents if intent not in known]):
+    if split == "train" and (absent := [intent for intent in kept if intent not in known]):
         raise unknown("intent", absent[0], known or ["none, as the task has no intents"])
-    return [row for row in rows if row.intent in intents]
+    return [row for row in rows if row.intent in kept]
 
 
 def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Input]:

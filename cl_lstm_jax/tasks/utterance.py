@@ -4,11 +4,13 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from lifelong_jax.errors import UserError
 from lifelong_jax.files.tables import pick
 from lifelong_jax.files.text import as_record, as_text
+from lifelong_jax.text.words import split
 
 MAX_TOKENS = 1_000  # In one utterance.
 MAX_LABELS = 5_000  # Different tags, and different intents, in one split.
@@ -28,12 +30,11 @@ class Input(NamedTuple):
     tokens: tuple[str, ...]
     # Where each token starts and ends in `text`. Empty if that is just the tokens with a space between.
     offsets: tuple[tuple[int, int], ...] = ()
+    has_tokens: bool = False  # Whether the tokens were given, and are not just what white space divides.
 
-    def typed(self, start: int, end: int) -> str:
-        """`tokens[start:end]` as the text has them."""
-        if not self.offsets:
-            return " ".join(self.tokens[start:end])
-        return self.text[self.offsets[start][0] : self.offsets[end - 1][1]]
+    def places(self) -> Sequence[tuple[int, int]]:
+        """Where each token starts and ends in `text`."""
+        return self.offsets or locate(self.tokens, self.text)
 
 
 def identity(utterance: Utterance) -> str:
@@ -59,6 +60,11 @@ def as_words(value: Any, field: str) -> list[str]:
 def _check_length(tokens: Sequence[str]) -> None:
     if len(tokens) > MAX_TOKENS:
         raise UserError(f"the utterance has {len(tokens):,} tokens; the limit is {MAX_TOKENS:,}")
+    if sum(map(len, tokens)) > MAX_TOKENS:
+        # A text without spaces is one token, but many words.
+        pieces = (token[at : at + MAX_TOKENS] for token in tokens for at in range(0, len(token), MAX_TOKENS))
+        if any(count > MAX_TOKENS for count in accumulate(len(split(piece)) for piece in pieces)):
+            raise UserError(f"the utterance is over the limit of {MAX_TOKENS:,} words and marks")
 
 
 def make_utterance(tokens: Sequence[str], tags: Sequence[str] | None, intent: str) -> Utterance:
@@ -97,12 +103,12 @@ def as_input(value: str | Mapping[str, Any]) -> Input:
     tokens = as_words(given, "tokens")
     _check_length(tokens)
     text = record.get("text")
-    if not isinstance(text, str) or len(offsets := _locate(tokens, text)) < len(tokens):
-        return Input(" ".join(tokens), tuple(tokens))
-    return Input(text, tuple(tokens), offsets)
+    if not isinstance(text, str) or len(offsets := locate(tokens, text)) < len(tokens):
+        return Input(" ".join(tokens), tuple(tokens), has_tokens=True)
+    return Input(text, tuple(tokens), offsets, has_tokens=True)
 
 
-def _locate(tokens: Sequence[str], text: str) -> tuple[tuple[int, int], ...]:
+def locate(tokens: Sequence[str], text: str) -> tuple[tuple[int, int], ...]:
     """The places of the tokens, up to the first that the text does not hold."""
     offsets, end = [], 0
     for token in tokens:

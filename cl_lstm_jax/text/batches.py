@@ -121,4 +121,5 @@ def _share_lanes(packed: Packed, devices: int) -> Packed:
         packed.first_B * own_DUB,
         packed.last_B * own_DUB,
         np.where(own_DUB, packed.intents_B, NO_LABEL),
+        None if packed.vectors_TRW is None else split(packed.vectors_TRW, 0),
     )

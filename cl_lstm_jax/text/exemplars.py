@@ -39,7 +39,7 @@ def choose(
     if count == 0 or count >= len(rows):
         return list(rows[:count])
     rows = [rows[index] for index in rng.permutation(len(rows))[: max(CANDIDATES, count)].tolist()]
-    features_NF, tags_N, intents_B, starts_B, lengths_B = lexicon.encode(rows)
+    features_NF, tags_N, intents_B, starts_B, lengths_B, _ = lexicon.encode(rows)
     triples_N3 = np.stack([features_NF[:, 0], tags_N, np.repeat(intents_B, lengths_B)], axis=1)
     _, triple_N, occurrences = np.unique(triples_N3, axis=0, return_inverse=True, return_counts=True)
     weights, cost_B = occurrences.astype(float), np.sqrt(lengths_B)

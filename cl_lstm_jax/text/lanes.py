@@ -45,6 +45,7 @@ class Packed(NamedTuple):
     first_B: Any
     last_B: Any
     intents_B: Any
+    vectors_TRW: Any = None  # As in `Encoded`.
 
 
 def arrange(members_UB: np.ndarray, lengths: np.ndarray, lanes: int) -> Layout:
@@ -78,4 +79,5 @@ def pack(rows: Encoded, layout: Layout) -> Packed:
         first_UB,
         first_UB + lengths_UB - real_UB,
         np.where(real_UB, rows.intents_B[layout.members_UB], NO_LABEL),
+        None if rows.vectors_NW is None else grid(rows.vectors_NW[tokens], 0),
     )

@@ -14,7 +14,7 @@ from lamal_jax.tasks.example import FIELD_OPTIONS, Example, Fields, identity
 from lamal_jax.tasks.public import CLASSES, PARSERS
 from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test, read_squad
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.files import inputs, text
+from lifelong_jax.files import inputs, intents, text
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
 from lifelong_jax.files.public import public_readers
@@ -95,24 +95,27 @@ def dataset(name: str, data_dir: str = "") -> Dataset[Example]:
 def _load_public(
     source: Source, config: ConfigDict, splits: Collection[str], reading: Reading
 ) -> Task[Example]:
-    source.check([*SHARED_OPTIONS, "metric"])
+    in_parts = intents.PART_OPTIONS if source.place in intents.PARSERS else ()
+    source.check([*SHARED_OPTIONS, "metric", *in_parts])
     public, options = dataset(source.place, config.data_dir), source.options
-    name, metric = options.get("name") or source.place, _chosen_metric(options) or public.entry.metric
-    readers: dict[str, Callable[[], Sequence[Example]]] = {
-        split: cache(reader) for split, reader in public_readers(public).items()
-    }
+    metric = _chosen_metric(options) or public.entry.metric
+    readers: Readers[Example] = {split: cache(reader) for split, reader in public_readers(public).items()}
+    name, readers = intents.part_of(
+        source.place, readers, lambda row: row.answers[0].replace(" ", "_"), options
+    )
+    name = options.get("name") or name
     wanted = set(splits)
     if source.place in CLASSES:
         readers = _drawn(readers, wanted)
     elif (
-        "valid" not in readers
+        source.place == "squad"
         and "hold_out" not in options
         and wanted - {"test"}
         and len(readers["train"]()) == public.entry.sizes["train"]
     ):
         # The paper trains on all of SQuAD, so nothing is held out of it unless the user asks.
         _log.info("%s has no valid split. Name it %s?hold_out=0.05 to hold one out.", name, source.place)
-        readers["valid"], wanted = list, wanted - {"valid"}
+        readers, wanted = {**readers, "valid": list}, wanted - {"valid"}
     used = _used_splits(config, options, readers, reading)
     rows = Splits(name, readers, identity, FIXED_SEED, options.get("hold_out"), used).capped(config, wanted)
     if metric != public.entry.metric and reading != Reading.FIRST_RULES:

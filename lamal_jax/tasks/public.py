@@ -1,4 +1,4 @@
-"""Parsers for the published files of the ten built-in tasks."""
+"""Parsers for the published files of the built-in tasks."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from lamal_jax.tasks.sql import encode_query, write_query
 from lamal_jax.tasks.squad import read_squad
 from lamal_jax.tasks.words import spaced
 from lifelong_jax.errors import UserError
+from lifelong_jax.files import intents
 from lifelong_jax.files.tables import read_cells
 from lifelong_jax.files.text import convert, filled_lines, read_json, read_lines
 
@@ -124,6 +125,11 @@ def _classified(classes: Sequence[str], path: Path) -> Iterator[Example]:
     return convert(path, read_cells(path, read_lines(path)), example)
 
 
+def _intent_rows(name: str, *where: Path | str) -> Iterator[Example]:
+    for text, intent in intents.PARSERS[name](*where):
+        yield Example(" ".join(text.split()), "What is the intent?", (intent.replace("_", " "),))
+
+
 _STARS = ("very negative", "negative", "neutral", "positive", "very positive")
 CLASSES = {
     "agnews": ("World", "Sports", "Business", "Sci/Tech"),
@@ -146,4 +152,5 @@ PARSERS: Mapping[str, Callable[..., Iterable[Example]]] = {
     "squad": read_squad,
     "wikisql": _wikisql,
     **{name: partial(_classified, classes) for name, classes in CLASSES.items()},
+    **{name: partial(_intent_rows, name) for name in ("banking77", "clinc150")},
 }

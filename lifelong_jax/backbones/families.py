@@ -8,14 +8,18 @@ import jax.numpy as jnp
 from lifelong_jax.backbones.bert import BERT
 from lifelong_jax.backbones.gpt2 import GPT2
 from lifelong_jax.backbones.interface import Backbone
+from lifelong_jax.backbones.mpnet import MPNet
 from lifelong_jax.errors import UserError
 
-FAMILIES: dict[str, type[Backbone]] = {"gpt2": GPT2, "bert": BERT}
+FAMILIES: dict[str, type[Backbone]] = {"gpt2": GPT2, "bert": BERT, "mpnet": MPNet}
 # Hub names to suggest for one that is misspelt.
 KNOWN_MODELS = (
     "distilbert/distilgpt2",
     *(f"openai-community/gpt2{size}" for size in ("", "-medium", "-large", "-xl")),
     "google-bert/bert-base-uncased",
+    "intfloat/e5-small-v2",
+    *(f"sentence-transformers/all-{size}-v2" for size in ("MiniLM-L6", "MiniLM-L12", "mpnet-base")),
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 )
 
 

@@ -59,15 +59,15 @@ class Base:
             raise UserError(f"{name} has other weights than {self.name}, which this run began from.")
         return found
 
-    def params(self, backbone: Backbone) -> Tree:
-        """Reads the weights again. Raises UserError if they are gone or have changed."""
+    def params(self, backbone: Backbone, field: str = "model") -> Tree:
+        """Reads the weights again. If that fails, the error names the config's `field` for them."""
         try:
             found, folder = Base.find(self.name, self.revision)
             if found.checksum != self.checksum:
                 raise UserError("Its weights have changed.")
         except UserError as error:
             raise UserError(
-                f"This run needs the pretrained model {self.name}. {error} Give its place as --config.model."
+                f"This run needs the pretrained model {self.name}. {error} Give its place as --config.{field}."
             ) from None
         return _read_params(folder, backbone)
 
@@ -134,6 +134,17 @@ def _read_params(folder: Path, backbone: Backbone) -> Tree:
     return traverse_util.unflatten_dict(params, sep="/")
 
 
+def read_json(base: Base, file: str) -> Any:
+    """One more of the model's JSON files, or None if it has no such file."""
+    if base.revision is None:
+        path = Path(base.name, file) if Path(base.name, file).is_file() else None
+    else:
+        with _downloading(base.name):
+            path = _fetch(base.name, base.revision, file)
+    with _reading(f"The {file} of {base.name}"):
+        return path and json.loads(path.read_bytes())
+
+
 def named_weights(backbone: Backbone, params: Tree) -> dict[str, np.ndarray]:
     """`params`, or their gradients, under Hugging Face's names and in its shapes."""
     ours, weights = traverse_util.flatten_dict(params, sep="/"), {}
@@ -179,21 +190,11 @@ def _reading(what: str) -> Iterator[None]:
 def _download(name: str, revision: str | None) -> Path:
     """File by file: unlike the client's call for a whole folder, that gives up on a stalled connection."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
 
     def fetched(*files: str) -> bool:
-        try:
-            for file in files:
-                hf_hub_download(name, file, revision=folder.name)
-        except EntryNotFoundError as error:
-            # A mirror's plain 404 comes as the cause of the error that an unreachable hub also gives.
-            responses = (getattr(one, "response", None) for one in (error, error.__cause__))
-            if not any(getattr(response, "status_code", None) == 404 for response in responses):
-                raise
-            return False
-        return True
+        return all(_fetch(name, folder.name, file) for file in files)
 
-    try:
+    with _downloading(name):
         # The cache names a model's folder by its commit.
         folder = Path(hf_hub_download(name, "config.json", revision=revision)).parent
         if not _shards(folder) and not fetched(_WEIGHTS):
@@ -203,6 +204,30 @@ def _download(name: str, revision: str | None) -> Path:
             for file in ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"):
                 fetched(file)
             any(fetched(*files) for files in _VOCABULARIES)
+    return folder
+
+
+def _fetch(name: str, commit: str, file: str) -> Path | None:
+    """One file from the hub or its cache, or None if the model has no such file."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if not isinstance(try_to_load_from_cache(name, file, revision=commit), str | None):
+        return None  # The cache remembers that it is absent, which serves a machine that is offline.
+    try:
+        return Path(hf_hub_download(name, file, revision=commit))
+    except EntryNotFoundError as error:
+        # A mirror's plain 404 comes as the cause of the error that an unreachable hub also gives.
+        responses = (getattr(one, "response", None) for one in (error, error.__cause__))
+        if not any(getattr(response, "status_code", None) == 404 for response in responses):
+            raise
+        return None
+
+
+@contextmanager
+def _downloading(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's client raises its own errors and its HTTP library's.
         if is_disk_full(error):
             raise
@@ -210,4 +235,3 @@ def _download(name: str, revision: str | None) -> Path:
         raise UserError(
             f"{name} is not a folder, and the hub did not give it ({type(error).__name__}).{hint}"
         ) from None
-    return folder

@@ -3,6 +3,7 @@
 Axes: as in `layers`, and V vocabulary.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from lifelong_jax.backbones.layers import Architecture, KeyValues, Layer
+from lifelong_jax.backbones.layers import Architecture, EncoderBlock, KeyValues, Layer
 from lifelong_jax.state import Tree
 
 
@@ -61,16 +62,60 @@ class Backbone(Layer):
 
 
 class Encoder(Backbone):
-    """Reads a text in both directions. Its `__call__` takes `tokens_RL`, and gives `hidden_states`."""
+    """Reads a text in both directions. A family brings its `embed`, and may bring an `attention_bias`."""
 
     padding: ClassVar[int] = -1  # The token after a row's end.
+    block_names: ClassVar[Mapping[str, Sequence[str]]]  # Hugging Face's, for each module of a block.
+
+    @classmethod
+    def architecture_of(cls, config: Mapping[str, Any]) -> Architecture:
+        return Architecture(
+            layers=config["num_hidden_layers"],
+            width=config["hidden_size"],
+            heads=config["num_attention_heads"],
+            hidden=config["intermediate_size"],
+            positions=config["max_position_embeddings"],
+            activation=config["hidden_act"],
+            epsilon=config["layer_norm_eps"],
+        )
+
+    @nn.nowrap
+    def sources(self) -> dict[str, Source]:
+        sources = {
+            "tokens": Source(("embeddings.word_embeddings.weight",)),
+            "positions": Source(("embeddings.position_embeddings.weight",)),
+        }
+        for n, (ours, theirs) in itertools.product(range(self.architecture.layers), self.block_names.items()):
+            sources |= module_sources(f"block_{n}/{ours}", *(f"encoder.layer.{n}.{one}" for one in theirs))
+        return sources | module_sources("norm", "embeddings.LayerNorm")
+
+    def embed(self, tokens_RL: jax.Array, positions_RL: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def attention_bias(self, length: int) -> jax.Array | None:
+        """What every layer adds to its attention scores, [H, L, M]."""
+        return None
+
+    @nn.compact
+    def __call__(self, tokens_RL: jax.Array, positions_RL: jax.Array) -> list[jax.Array]:
+        text_RL = jnp.where(tokens_RL == self.padding, 0, jnp.cumsum(positions_RL == 0, axis=1))
+        mask_RLM, bias_HLM = text_RL[:, :, None] == text_RL[:, None], self.attention_bias(tokens_RL.shape[1])
+        states = [self.drop(self.norm("norm")(self.embed(tokens_RL, positions_RL)))]
+        for number in range(self.architecture.layers):
+            states.append(self.child(EncoderBlock, f"block_{number}")(states[-1], mask_RLM, bias_HLM))
+        return states
 
     @nn.nowrap
     def hidden_states(
         self, params: Tree, tokens_RL: jax.Array, dropout_key: jax.Array | None = None
     ) -> jax.Array:
-        """The last layer's output, [R, L, D]."""
-        return self._run(params, dropout_key, tokens_RL)
+        """The last layer's output, [R, L, D], for one text a row."""
+        return self._run(params, dropout_key, tokens_RL, jnp.arange(tokens_RL.shape[1])[None])[-1]
+
+    @nn.nowrap
+    def layer_states(self, params: Tree, tokens_RL: jax.Array, positions_RL: jax.Array) -> list[jax.Array]:
+        """The embeddings and then each layer's output, for rows that hold texts end to end."""
+        return self._run(params, None, tokens_RL, positions_RL)
 
 
 class CausalLM(Backbone):

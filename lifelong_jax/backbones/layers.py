@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_new": nn.gelu,
     "gelu_fast": nn.gelu,
     "gelu_pytorch_tanh": nn.gelu,
-    "gelu": functools.partial(nn.gelu, approximate=False),
+    "gelu": lambda x: x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2,  # On a CPU, `nn.gelu`'s erfc is slower.
     "relu": nn.relu,
 }
 
@@ -79,7 +79,12 @@ class Layer(nn.Module):
 class Attention(Layer):
     @nn.compact
     def __call__(
-        self, x_RLD: jax.Array, mask_RLM: jax.Array, cache: KeyValues | None, positions_RL: jax.Array | None
+        self,
+        x_RLD: jax.Array,
+        mask_RLM: jax.Array,
+        cache: KeyValues | None,
+        positions_RL: jax.Array | None,
+        bias_HLM: jax.Array | None = None,
     ) -> tuple[jax.Array, KeyValues]:
         """With a cache, each row brings one token, which is written at its position."""
         (rows, length, width), heads = x_RLD.shape, self.architecture.heads
@@ -91,6 +96,8 @@ class Attention(Layer):
             seen = jax.tree.map(lambda old, one: old.at[at].set(one[:, :, 0]), cache, seen)
         einsum = functools.partial(jnp.einsum, precision=precision_of(queries_RHLK))
         scores_RHLM = einsum("rhlk,rhmk->rhlm", queries_RHLK * (width // heads) ** -0.5, seen.keys_RHMK)
+        if bias_HLM is not None:
+            scores_RHLM += bias_HLM
         scores_RHLM = jnp.where(mask_RLM[:, None], scores_RHLM.astype(jnp.float32), -1e30)
         weights_RHLM = self.drop(nn.softmax(scores_RHLM).astype(self.dtype))
         mixed_RLHK = einsum("rhlm,rhmk->rlhk", weights_RHLM, seen.values_RHMK)
@@ -102,6 +109,16 @@ class FeedForward(Layer):
     def __call__(self, x_RLD: jax.Array) -> jax.Array:
         hidden = ACTIVATIONS[self.architecture.activation](self.dense(x_RLD, "up"))
         return self.drop(self.dense(hidden, "down"))
+
+
+class EncoderBlock(Layer):
+    """A transformer layer whose norms come after each sum."""
+
+    @nn.compact
+    def __call__(self, x_RLD: jax.Array, mask_RLM: jax.Array, bias_HLM: jax.Array | None) -> jax.Array:
+        attended_RLD, _ = self.child(Attention, "attention")(x_RLD, mask_RLM, None, None, bias_HLM)
+        x_RLD = self.norm("attention_norm")(x_RLD + attended_RLD)
+        return self.norm("mlp_norm")(x_RLD + self.child(FeedForward, "mlp")(x_RLD))
 
 
 def compute_dtype(precision: str, platform: str) -> Any:

@@ -59,10 +59,11 @@ def builder(dataset: Dataset[Any], directory: Path) -> tfds.core.DatasetBuilder:
         field: text() if kind in (str, str | None) else tfds.features.Sequence(text())
         for field, kind in get_type_hints(dataset.row_type).items()
     }
+    suffix = f"_{dataset.row_type.__name__.lower()}" if entry.system == "both" else ""
     with registered.skip_registration():
 
         class Builder(tfds.core.GeneratorBasedBuilder):
-            name = f"lifelong_{entry.name}"
+            name = f"lifelong_{entry.name}{suffix}"
             VERSION = tfds.core.Version(_VERSION)
 
             def _info(self) -> tfds.core.DatasetInfo:

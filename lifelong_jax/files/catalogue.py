@@ -30,11 +30,12 @@ class Entry:
     splits: Mapping[str, Sequence[str]]
     sizes: Mapping[str, int]
     sha256: Mapping[str, str] = field(default_factory=dict)
+    keys: Mapping[str, str] = field(default_factory=dict)
     archive: str = ""
     metric: str = ""
 
     def files(self, splits: Iterable[str]) -> list[str]:
-        return [file for split in splits for file in self.splits[split]]
+        return list(dict.fromkeys(file for split in splits for file in self.splits[split]))
 
     @property
     def downloads(self) -> dict[str, str]:
@@ -60,7 +61,7 @@ def catalogue() -> dict[str, Entry]:
 
 
 def names_of(system: str) -> tuple[str, ...]:
-    return tuple(name for name, entry in catalogue().items() if entry.system == system)
+    return tuple(name for name, entry in catalogue().items() if entry.system in (system, "both"))
 
 
 def find_data_dir(data_dir: str) -> str:
@@ -76,7 +77,7 @@ def sha256_of(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Dataset[Row: tuple[Any, ...]]:
-    """A catalogue entry with the parser that takes one split's files, in the catalogue's order."""
+    """A catalogue entry with the parser that takes one split's files, in order, and then any key."""
 
     entry: Entry
     parse: Callable[..., Iterable[Row]]
@@ -97,8 +98,9 @@ class Dataset[Row: tuple[Any, ...]]:
         if missing := [path.name for path in paths if not path.is_file()]:
             directions = self.entry.directions(missing, self.data_dir)
             raise UserError(f"The {split} split of {self.entry.name} is missing. {directions}")
+        key = [self.entry.keys[split]] if self.entry.keys else []
         try:
-            return list(self.parse(*paths))
+            return list(self.parse(*paths, *key))
         except (LookupError, TypeError, ValueError, AttributeError, StopIteration, csv.Error) as error:
             raise UserError(f"{paths[0]} is not in the format of {self.entry.name} ({error!r}).") from None
 

@@ -58,6 +58,7 @@ class Splits[Row: tuple[Any, ...]]:
 
     `readers` has the splits that exist. Those of the others that are `used` are held out of train, where
     rows with the same `identity` (one dialogue, or one input written twice) all go to the same side.
+    Nothing is held out of a train split that has fewer than `least` different rows.
     """
 
     def __init__(
@@ -68,8 +69,9 @@ class Splits[Row: tuple[Any, ...]]:
         seed: int,
         hold_out: str | None = None,
         used: Collection[str] = SPLITS,
+        least: int = 0,
     ) -> None:
-        self._name, self._identity, self._seed = name, identity, seed
+        self._name, self._identity, self._seed, self._least = name, identity, seed, least
         self._readers = {split: cache(reader) for split, reader in readers.items()}
         self._share = _parse_share(hold_out)
         self._missing = [split for split in ("test", "valid") if split in used and split not in readers]
@@ -112,6 +114,9 @@ class Splits[Row: tuple[Any, ...]]:
 
     def _hold_out(self, train: Sequence[Row]) -> dict[str, Sequence[Row]]:
         units = _shuffled_units(map(self._identity, train), f"{self._seed} hold out")
+        if len(units) < self._least:
+            _log.info("%s has too few rows to spare any for a score.", self._name)
+            return dict.fromkeys(self._missing, ()) | {"train": train}
         if len(units) <= len(self._missing):
             raise UserError(
                 f"Task {self._name} has too few different training rows to hold out its "

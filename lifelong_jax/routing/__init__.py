@@ -1,1 +1,1 @@
-"""A frozen expert for each task, and the router that chooses among them from hashed counts."""
+"""Finding a text's intent or task from what each task has left: sums over its rows, and no row."""

@@ -1,75 +1,128 @@
-"""Chooses a task from the words alone, by one small language model for each task.
+"""The router as a model holds it: the encoder, each task's statistics, and the classifier that they make."""
 
-Each is a bigram model with Witten-Bell smoothing, which treats small and large tasks alike. It is counted
-once, from its own task's rows. No pair of words is stored: pairs are counted in a table so small that
-about one in sixteen of the pairs that never occurred reads as if it had.
-
-Axes: N tokens, B rows, K tasks, V a task's words.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lifelong_jax.routing import ngrams
-from lifelong_jax.state import record
+from lifelong_jax.backbones import families, sentence_model
+from lifelong_jax.backbones.huggingface import Base
+from lifelong_jax.backbones.interface import Encoder
+from lifelong_jax.backbones.sentence_model import SentenceModel
+from lifelong_jax.backbones.sentences import SentenceEncoder, Vectors, Words
+from lifelong_jax.devices import Devices, fetch
+from lifelong_jax.routing.classifier import Classifier, Verdicts
+from lifelong_jax.routing.features import FeatureMap
+from lifelong_jax.routing.statistics import Label, Statistics
+from lifelong_jax.state import Part, State, Tree, record
 
-BUCKETS_PER_PAIR = 16
-UNSEEN_WORDS = 100_000  # They share the probability that smoothing leaves for new words.
-BOUNDARY = "<boundary>"  # Stands between rows.
+NO_ENCODER = "none"
+_TEXTS_AT_ONCE = 4096
+_STEADY_ROWS = 5
+_NOTHING = Vectors(np.zeros(0), None)  # What a text's vectors are without an encoder.
 
-type Words = Sequence[str]  # One row, as its system has normalised it.
 
-
-@record("bigrams")
+@record("encoding")
 @dataclass(frozen=True)
-class Bigrams:
-    """What the router keeps of one task."""
+class Encoding:
+    """How texts become features. It is fixed when a run begins."""
 
-    words: np.ndarray  # [V], the ids of its words, sorted.
-    occurrences: np.ndarray  # [V]
-    followers: np.ndarray  # [V], how many different words came next.
-    pairs: np.ndarray  # Hashed counts of word pairs.
+    model: SentenceModel | None
+    feature_map: FeatureMap
+    weights: Tree | None = None  # An export holds the encoder's. A run names them by its `Base`.
+
+
+@record("router")
+@dataclass(frozen=True)
+class Router:
+    encoding: Part[Encoding]
+    tasks: tuple[Part[Statistics], ...] = ()  # An export has none: it only predicts.
+    classifier: Classifier | None = None
+
+    def with_task(self, task: Statistics) -> Router:
+        tasks = (*self.tasks, Part(f"task-{task.task_id}-statistics", task))
+        classifier = Classifier.of([part.value for part in tasks], self.encoding.value.feature_map)
+        return Router(self.encoding, tasks, classifier)
+
+    def agreement(self, later: Router, task: Statistics) -> list[float]:
+        """For each of the task's labels, 100 if a `later` router gives its mean the class that this does.
+
+        It leaves out the labels of a few rows, which say too little.
+        """
+        steady_C = np.array([label is not None for label in task.labels]) & (task.counts_C >= _STEADY_ROWS)
+        before, after = (
+            [
+                one.classes[best].key
+                for best in one(
+                    self.encoding.value.feature_map, task.means_CF[steady_C]
+                ).probability_BC.argmax(1)
+            ]
+            for one in (self.classifier, later.classifier)
+            if one
+        )
+        return [100.0 * (old == new or isinstance(new, int)) for old, new in zip(before, after, strict=True)]
+
+
+class Reader:
+    """Reads texts for one model's router, and keeps its encoder on the devices."""
+
+    def __init__(self, encoding: Encoding, encoder: SentenceEncoder | None) -> None:
+        self.encoding, self.encoder = encoding, encoder
 
     @classmethod
-    def of(cls, rows: Sequence[Words]) -> Bigrams:
-        words_V, text_N = _encode(rows)
-        pairs = np.unique(text_N[:-1] * len(words_V) + text_N[1:])
-        return cls(
-            words_V,
-            np.bincount(text_N[1:]).astype(np.int32),
-            np.bincount(pairs // len(words_V)).astype(np.int32),
-            ngrams.count(_pair_hashes(words_V[text_N]), BUCKETS_PER_PAIR * len(pairs)),
+    def start(cls, name: str, prefix: str, devices: Devices) -> tuple[Reader, State]:
+        """A reader for the encoder `name`, and a model that has a `Router` with no task yet."""
+        model, encoder, state = None, None, State({"params": {}})
+        if name.lower() != NO_ENCODER:
+            model, base, params = sentence_model.read(name, prefix)
+            encoder, state = SentenceEncoder(model, params, devices), state.with_records(base)
+        encoding = Encoding(model, FeatureMap.of(encoder))
+        return cls(encoding, encoder), state.with_records(Router(Part("encoding", encoding)))
+
+    @classmethod
+    def reopen(cls, state: State, devices: Devices) -> Reader:
+        encoding = state[Router].encoding.value
+        if encoding.model is None:
+            return cls(encoding, None)
+        params = encoding.weights or state[Base].params(
+            families.build(encoding.model.config, Encoder), "encoder"
+        )
+        return cls(encoding, SentenceEncoder(encoding.model, params, devices))
+
+    def vectors(self, texts: Sequence[Words], with_words: bool = False) -> list[Vectors]:
+        return self.encoder.encode(texts, with_words) if self.encoder else [_NOTHING] * len(texts)
+
+    def features(self, texts: Sequence[Words], vectors: Sequence[Vectors]) -> np.ndarray:
+        return self.encoding.feature_map(texts, [one.pooled_KD for one in vectors])
+
+    def statistics(
+        self,
+        task_id: int,
+        task: str,
+        texts: Sequence[Words],
+        vectors: Sequence[Vectors],
+        labels: Sequence[Label],
+    ) -> Statistics:
+        """Of one task's training rows, each given by its words, its `vectors` and its label."""
+
+        @functools.lru_cache(maxsize=1)  # A small task is one chunk, which is then made once.
+        def of_rows(rows: slice) -> np.ndarray:
+            return self.features(texts[rows], vectors[rows])
+
+        return Statistics.of(
+            task_id, task, labels, of_rows, lambda new: self.features(new, self.vectors(new))
         )
 
+    def verdicts(
+        self, classifier: Classifier, texts: Sequence[Words], vectors: Sequence[Vectors]
+    ) -> Iterator[Verdicts]:
+        """For a few thousand of the texts at a time."""
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            rows = slice(start, start + _TEXTS_AT_ONCE)
+            yield classifier(self.encoding.feature_map, self.features(texts[rows], vectors[rows]))
 
-def _encode(rows: Sequence[Words]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' distinct word ids, sorted, and the text as places among them."""
-    words = [BOUNDARY, *(word for row in rows for word in (*row, BOUNDARY))]
-    return np.unique(ngrams.word_ids(words), return_inverse=True)
-
-
-def _pair_hashes(ids_N: np.ndarray) -> np.ndarray:
-    return ngrams.pair_hashes(ids_N[:-1], ids_N[1:], bits=32)
-
-
-def probabilities(tasks: Sequence[Bigrams], rows: Sequence[Words]) -> np.ndarray:
-    """Each task's probability for each row, [B, K], all tasks being equally likely beforehand."""
-    hashes, text_N = _encode(rows)
-    pair_N, spans_B = _pair_hashes(hashes[text_N]), np.array([len(row) + 1 for row in rows])
-
-    def log_likelihood(counts: Bigrams) -> np.ndarray:
-        words = len(counts.words)
-        place = np.minimum(np.searchsorted(counts.words, hashes), words - 1)
-        known = counts.words[place] == hashes
-        seen_N = (counts.occurrences[place] * known)[text_N]
-        followers_N = np.where(known, counts.followers[place], 1)[text_N[:-1]]
-        word_N = (seen_N[1:] + words / UNSEEN_WORDS) / (counts.occurrences.sum() + words)
-        together_N = np.minimum(counts.pairs[pair_N % len(counts.pairs)], np.minimum(seen_N[:-1], seen_N[1:]))
-        next_N = (together_N + followers_N * word_N) / (seen_N[:-1] + followers_N)
-        return np.add.reduceat(np.log(next_N), spans_B.cumsum() - spans_B)
-
-    score_BK = np.stack([log_likelihood(counts) for counts in tasks], axis=1)
-    odds_BK = np.exp(score_BK - score_BK.max(1, keepdims=True))
-    return odds_BK / odds_BK.sum(1, keepdims=True)
+    def exported(self, router: Router) -> Router:
+        """The router with the encoder's weights in it, and without the tasks' statistics."""
+        weights = fetch(self.encoder.params) if self.encoder else None
+        return Router(Part("encoding", replace(self.encoding, weights=weights)), (), router.classifier)

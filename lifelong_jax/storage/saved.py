@@ -121,13 +121,13 @@ class Saved:
             raise UserError(f"{folder.path} has no model yet: its first task is not finished.")
         return saved
 
-    def with_base_at(self, model: str | None) -> Saved:
-        """Points to the pretrained model in its new place. Raises UserError if it has other weights."""
-        base = self.state.get(Base)
-        if base is None or model in (None, self.config.get("model")):
+    def with_base_at(self, find_system: FindSystem, settings: Mapping[str, Any] | ConfigDict) -> Saved:
+        """Points to the pretrained model where `settings` has it. Raises UserError for other weights."""
+        base, name = self.state.get(Base), find_system(self.config["system"]).base_field
+        if base is None or settings.get(name) in (None, self.config.get(name)):
             return self
-        state = self.state.with_records(base.moved_to(str(model)))
-        return replace(self, state=state, config=self.config | {"model": str(model)})
+        state = self.state.with_records(base.moved_to(str(settings[name])))
+        return replace(self, state=state, config=self.config | {name: str(settings[name])})
 
 
 _RUN_FIELDS = ("config", "data", "stages", "history", "next_id")
@@ -150,7 +150,11 @@ def reopen_config(
 
     The run's devices are not carried over, since it may have moved to another machine.
     """
-    kept = {k: v for k, v in settings.items() if k not in ("devices", "shard_weights")}
+    kept = {
+        k: v
+        for k, v in {**system.earlier_settings, **settings}.items()
+        if k not in ("devices", "shard_weights")
+    }
     defaults = system.defaults()
     defaults.update({name: value for name, value in kept.items() if name not in defaults})
     config = override(override(defaults, kept), overrides)
@@ -158,7 +162,7 @@ def reopen_config(
     fixed = [
         name
         for name in overrides
-        if name not in free and not (name == "model" and config.model == kept[name])
+        if name not in free and not (name == system.base_field and config[name] == kept[name])
     ]
     if fixed:
         names = ", ".join(name for name in free if name in config)
@@ -169,9 +173,11 @@ def reopen_config(
 def earlier_tasks(
     system: System, config: ConfigDict, data: Sequence[Mapping[str, Any]]
 ) -> Iterator[Task[Any]]:
-    """The tasks described in `data` whose scored rows can still be found, unchanged."""
+    """The tasks described in `data` whose scored rows can still be found, unchanged, and were not learned."""
     split = config.score_split
     for described in data:
+        if described.get("scored_once") or not described["sizes"][split]:
+            continue
         try:
             task = system.load_task(described["source"], config, (split,), Reading.of(described))
         except UserError as error:

@@ -67,9 +67,7 @@ def table(saved: Saved) -> str:
     header = ["task", "metric", "before", "after", "95% interval", "rows"]
     text = tabulate(rows, header, floatfmt=".2f", missingval="-", disable_numparse=[0])
     if any(change.metric == AGREEMENT for change in found):
-        text += (
-            "\nWhere a task's rows are gone, agreement is with the earlier model, on samples that it wrote."
-        )
+        text += "\nWhere a task has no rows to score, agreement is with the earlier model, on stand-ins."
     return text
 
 

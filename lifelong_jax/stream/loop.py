@@ -13,7 +13,7 @@ import jax
 from jax.experimental import multihost_utils
 from ml_collections import ConfigDict
 
-from lifelong_jax.config import check_choice, check_shared
+from lifelong_jax.config import check_choice, check_shared, override
 from lifelong_jax.devices import Devices, is_primary
 from lifelong_jax.errors import UserError, memory_explained
 from lifelong_jax.learner import Learner, Method, System
@@ -50,8 +50,12 @@ def train(find_system: FindSystem, config: ConfigDict, workdir: Path) -> Saved:
         saved = checkpoints.newest_whole(folder.finished, partial(Saved.of, folder, find_system))
         if saved:
             with suppress(UserError):  # Another model makes it another run, which is refused below.
-                saved = saved.with_base_at(config.get("model"))
+                saved = saved.with_base_at(find_system, config)
         record = _record(folder, saved)
+        if record:
+            config = override(
+                config, {k: v for k, v in system.earlier_settings.items() if k not in record["config"]}
+            )
         if record or not tasks:
             tasks = load_tasks(system, config, record["data"] if record else ())
         settings, data = config.to_dict(), [task.describe() for task in tasks]
@@ -100,7 +104,7 @@ def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mappin
     folder = RunFolder(workdir, writes=is_primary())
     folder.check_is_run()
     with folder.locked():
-        saved = Saved.read(folder, find_system).with_base_at(overrides.get("model"))
+        saved = Saved.read(folder, find_system).with_base_at(find_system, overrides)
         system = find_system(saved.config["system"])
         config = reopen_config(system, saved.config, overrides, TASK_FIELDS)
         if config.method not in system.methods:

@@ -4,13 +4,14 @@ import hashlib
 import json
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lifelong_jax.estimates import AGREEMENT, Evaluation, to_record
-from lifelong_jax.learner import Learner, Method, Stage
+from lifelong_jax.learner import Learner, Lesson, Method, Stage
 from lifelong_jax.state import State
 from lifelong_jax.storage import checkpoints, migrations
 from lifelong_jax.storage.checkpoints import Snapshot
@@ -71,10 +72,12 @@ class StageRunner:
         self._seconds, scored = {}, self.scored
         if not (compare or self.method.joint):
             scored = [scored[n] for n in schedule.scored_after(stage.index, len(scored), config.score_every)]
-
-        with self._timed("prepare"), deferring(False):
-            state = self.method.prepare(learner, learner.prepare(before.state, stage), stage)
-            lesson = learner.lesson(state, stage)
+        taught = {*before.learned, *(task.name for task in stage.tasks)}
+        scored = [task for task in scored if not (task.held_back and task.name in taught)]
+        rehearsed = self._rehearse(before.state, stage)
+        stage = replace(stage, tasks=[task.whole() for task in stage.tasks])
+        with self._timed("prepare"):
+            state, lesson = self._prepare(before.state, stage)
 
         resumed = checkpoints.newest_whole(unfinished, lambda snapshot: snapshot)
         lines = (resumed.record if resumed else previous)["log_lines"]
@@ -108,10 +111,9 @@ class StageRunner:
                 for _ in trainer.run(after_epoch):
                     self.trigger.check(save)
             with self._timed("consolidate"), self.trigger.interruptible(save):
-                trained = state.with_arrays(params=trainer.params)
-                trained = learner.consolidate(self.method.consolidate(learner, trained, stage), stage)
+                trained = self._consolidate(state.with_arrays(params=trainer.params), stage)
             with self._timed("evaluate"):
-                evaluations = self._evaluate(trained, scored, save)
+                evaluations = self._evaluate(trained, scored, save) | rehearsed
                 outcome = to_record(evaluations)
                 if not stage.index:  # Forward transfer is measured against these.
                     later = self.scored[len(stage.tasks) :]
@@ -128,6 +130,28 @@ class StageRunner:
             "seconds": self._seconds,
         }
         return replace(before, state=trained, stages=[*before.stages, outcome])
+
+    def _prepare(self, state: State, stage: Stage) -> tuple[State, Lesson | None]:
+        with deferring(False):
+            state = self.method.prepare(self.learner, self.learner.prepare(state, stage), stage)
+            return state, self.learner.lesson(state, stage)
+
+    def _consolidate(self, trained: State, stage: Stage) -> State:
+        return self.learner.consolidate(self.method.consolidate(self.learner, trained, stage), stage)
+
+    def _rehearse(self, state: State, stage: Stage) -> dict[str, Evaluation]:
+        """Scores the rows that are held back, by a throwaway model that learns the stage without them."""
+        held, learner = [task for task in stage.tasks if task.held_back], self.learner
+        if not held:
+            return {}
+        with self._timed("rehearse"), deferring(False):
+            stage = replace(stage, publish=lambda name, rows: None)
+            state, lesson = self._prepare(state, stage)
+            name = f"{stage.name} without its held-out rows"
+            trainer = Trainer(lesson, state, learner.config, learner.devices, name, lambda *line: None)
+            deque(trainer.run(lambda epoch: None), maxlen=0)
+            trained = self._consolidate(state.with_arrays(params=trainer.params), stage)
+            return {task.name: learner.evaluate(trained, task, "test") for task in held}
 
     def _evaluate(self, model: State, tasks: Iterable[Task[Any]], save: Save) -> dict[str, Evaluation]:
         found = {}

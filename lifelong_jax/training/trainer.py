@@ -23,6 +23,7 @@ from lifelong_jax.training.sharding import StateSharding
 
 _LINES_PER_EPOCH = 50
 _MOST_BATCHES_PER_LINE = 100
+_NO_LESSON = Lesson(lambda state, batch, constants: (state, {}), lambda params: (), lambda epoch: ())
 
 type Log = Callable[[str, float, int, dict[str, float]], None]  # (kind, epoch, update, values)
 
@@ -43,7 +44,7 @@ class Trainer:
     """Trains one lesson from a prepared model.
 
     Args:
-        lesson: The step and its batches.
+        lesson: The step and its batches. With None, the model stays as it is.
         model: The weights to start from, and which of them are frozen.
         config: Gives `epochs` and `shard_weights`.
         devices: Where to train.
@@ -52,14 +53,14 @@ class Trainer:
     """
 
     def __init__(
-        self, lesson: Lesson, model: State, config: ConfigDict, devices: Devices, name: str, log: Log
+        self, lesson: Lesson | None, model: State, config: ConfigDict, devices: Devices, name: str, log: Log
     ) -> None:
-        self._lesson, self._epochs, self._frozen = lesson, config.epochs, Frozen.of(model)
+        self._lesson, self._epochs, self._frozen = lesson or _NO_LESSON, config.epochs, Frozen.of(model)
         self._name, self._log = name, log
         self._sharding = StateSharding(devices, config.shard_weights)
-        self._state = self._sharding.start(model.params, lesson.init_optimizer)
+        self._state = self._sharding.start(model.params, self._lesson.init_optimizer)
         self._best: Tree = {}
-        self._progress = Progress()
+        self._progress = Progress(done=lesson is None)
         self._running: deque[tuple[Metrics, int]] = deque()  # Dispatches not yet read, and their sizes.
 
     @property

@@ -2,16 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cl_lstm_jax.text.values import value_of
+from lifelong_jax.text.values import value_of
 
-REPLICATED = [
+WHOLE = [
     *("-18", "−18", "+44", ".5", "-.5", "50%", "5‰", "C#", "C++", ".NET", "#general", "@anna", "$5", "5€"),
     *("A-", "AB+", "*69", "f(x)", "(555) 123-4567", "7 p.m.", "U.S.", "5'10\"", "'90s", "/home/anna/"),
     *("O'Hare", "R&B", "amazon.de", 'the "Ritz"', "(a) or (b)", "東京"),
 ]
 
 
-@pytest.mark.parametrize("value", REPLICATED)
+@pytest.mark.parametrize("value", WHOLE)
 @pytest.mark.parametrize("sentence", ["{}", "{},", "{}?!", "({})", "“{}”.", "¿{}?", "{});", "[{}", "{}。"])
 def test_a_value_keeps_its_own_marks_and_loses_the_sentences(value, sentence):
     assert value_of(sentence.format(value)) == value

@@ -1,0 +1,1 @@
+"""The results page's tables of intents and slots learned month by month."""

@@ -1,0 +1,101 @@
+"""The classifier that the tasks' statistics add up to: linear discriminant analysis, scored by cosine.
+
+It is a function of the set of statistics, so neither their order nor a removed task leaves a trace. Its
+constants, and those of `scope`, were chosen on validation rows of Banking77, CLINC150, ATIS and SNIPS, with 2
+to 150 labels, and from one row a label to all of them.
+
+Axes: B texts, C classes, F features, H those of one block.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from lifelong_jax.routing.features import FeatureMap, unit
+from lifelong_jax.routing.merging import Class, merge
+from lifelong_jax.routing.scope import Scope
+from lifelong_jax.routing.statistics import Statistics, add_products
+from lifelong_jax.state import record
+
+OUT_OF_SCOPE = ("out_of_scope", "oos")  # The labels of rows that a user marks as belonging to no intent.
+
+_NAME_ROWS = 1.5  # A label's own name counts as this many rows, if names describe their rows at all.
+_NOISE_ROWS = 4  # The mean of so many rows is half noise.
+_SHRINKAGE, _SHRINKAGE_OF_NGRAMS = 0.07, 0.12  # Added to the scatter's diagonal, with an encoder and without.
+
+
+class Verdicts(NamedTuple):
+    probability_BC: np.ndarray  # A text that is out of scope has little for any class.
+    scope_B: np.ndarray  # A text's fit to its best class. It is out of scope below 0.
+    familiar_BC: np.ndarray  # As in `scope.Fit`.
+
+
+@record("classifier")
+@dataclass(frozen=True)
+class Classifier:
+    """Its scores are scaled so that a usual row has about 1 for its own class."""
+
+    classes: Sequence[Class]
+    weights_FC: np.ndarray
+    bias_C: np.ndarray
+    typical_C: np.ndarray  # The score that a class's own rows can expect, if that is less than 1.
+    sharpness: float  # Of the softmax.
+    scope: Scope
+
+    @classmethod
+    def of(cls, tasks: Sequence[Statistics], feature_map: FeatureMap) -> Classifier:
+        classes, counts_C, own_CF, names_CF, scatter_FF = merge(tasks)
+        named_C = np.array([one.label not in (None, *OUT_OF_SCOPE) for one in classes])
+        telling = _telling(feature_map.meaning(names_CF[named_C]), feature_map.meaning(own_CF[named_C]))
+        extra_C, gaps_CF = named_C * _NAME_ROWS * telling, names_CF - own_CF
+        rows_C = counts_C + extra_C
+        means_CF = own_CF + (extra_C / rows_C)[:, None] * gaps_CF
+        add_products(scatter_FF, np.sqrt(extra_C * counts_C / rows_C)[:, None] * gaps_CF)
+
+        # The share of the rows keeps a million rows' scatter positive in float32.
+        shrinkage = (_SHRINKAGE if feature_map.has_encoder else _SHRINKAGE_OF_NGRAMS) + 1e-6 * counts_C.sum()
+        scatter_FF[np.diag_indices(len(scatter_FF))] += shrinkage
+        centre_F = means_CF.mean(0)
+        offsets_FC = (means_CF - centre_F).T.astype(np.float32)
+        factor = scipy.linalg.cho_factor(scatter_FF, overwrite_a=True, check_finite=False)
+        weights_FC = scipy.linalg.cho_solve(factor, offsets_FC, check_finite=False)
+
+        # A cosine to each mean's whitened direction, taking its length without the part that is noise.
+        signal_C = rows_C / (rows_C + _NOISE_ROWS)
+        length_C = np.sqrt(np.maximum((offsets_FC * weights_FC).sum(0) * signal_C, 1e-12))
+        usual = np.average(length_C, weights=counts_C)
+        weights_FC = weights_FC / (length_C * usual)
+        return cls(
+            classes,
+            weights_FC.astype(np.float32),
+            (-centre_F @ weights_FC + (len(classes) == 1)).astype(np.float32),
+            np.minimum(length_C / usual, 1).astype(np.float32),
+            float(np.average(signal_C, weights=counts_C) * (3 + 3.2 * math.log(len(classes)))),
+            Scope.of(feature_map, counts_C, own_CF, means_CF),
+        )
+
+    def __call__(self, feature_map: FeatureMap, features_BF: np.ndarray) -> Verdicts:
+        scores_BC, scope = (features_BF @ self.weights_FC + self.bias_C).astype(float), self.scope
+        fit_BC, familiar_BC = scope(feature_map, features_BF, scores_BC / self.typical_C)
+        marked_C = np.array([one.label in OUT_OF_SCOPE for one in self.classes])
+        scope_B = fit_BC[np.arange(len(fit_BC)), np.where(marked_C, -np.inf, scores_BC).argmax(1)]
+        # The user's own examples of what is out of scope draw the line in where they are.
+        scope_B -= scope.score_share / 2 * (scores_BC / self.typical_C).max(1, where=marked_C, initial=0)
+        is_marked_B = marked_C[scores_BC.argmax(1)]
+        scope_B = np.where(is_marked_B, np.minimum(scope_B, -scope.softness), scope_B)
+
+        odds_BC = np.exp(self.sharpness * (scores_BC - scores_BC.max(1, keepdims=True)))
+        within_B = np.where(is_marked_B, 1, 1 / (1 + np.exp(-scope_B / scope.softness - 1.5)))
+        return Verdicts(odds_BC * (within_B / odds_BC.sum(1))[:, None], scope_B, familiar_BC)
+
+
+def _telling(names_CH: np.ndarray, means_CH: np.ndarray) -> float:
+    """How far above chance the labels' names are nearest to their own rows: 0 for "3" or "LABEL_7"."""
+    if (count := len(names_CH)) < 2:
+        return 0.0
+    hits = np.mean((names_CH @ unit(means_CH).T).argmax(1) == np.arange(count))
+    return max(0.0, float(hits * count - 1) / (count - 1))

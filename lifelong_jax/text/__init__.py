@@ -1,0 +1,1 @@
+"""Text as people type it: its words, and the value among a sentence's marks."""
