@@ -42,7 +42,7 @@ def write_tasks(folder: Path, count: int, shared_words: bool) -> list[str]:
 
 
 def saved_at(run: Path, task: int) -> float:
-    (part,) = run.glob(f"parts/task-{task}-expert.*")
+    (part,) = run.glob(f"parts/task-{task}-statistics.*")
     return part.stat().st_mtime
 
 

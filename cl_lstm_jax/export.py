@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import safetensors.numpy
@@ -21,7 +21,8 @@ def write(config: ConfigDict, state: State, folder: Path) -> None:
     """Fills `folder` with the state's weights and records."""
     model, arrays = codec.encode({"params": state.params, "records": [*state.records.values()]})
     (folder / "weights.safetensors").write_bytes(safetensors.numpy.save(arrays))
-    settings = config.to_dict() | {"tasks": [], "data_dir": ""}  # These two hold the user's paths.
+    # These hold the user's paths.
+    settings = config.to_dict() | {"tasks": [], "data_dir": "", "encoder": PurePath(config.encoder).name}
     content = {"format_version": FORMAT_VERSION, "config": settings, **model}
     (folder / "tagger.json").write_text(json.dumps(content, ensure_ascii=False, indent=1), encoding="utf-8")
 

@@ -14,9 +14,10 @@ from lifelong_cli.systems import find_system
 from lifelong_jax import runtime
 from lifelong_jax.config import CHANGEABLE_FIELDS, override, read_preset
 from lifelong_jax.devices import Devices, is_primary
-from lifelong_jax.errors import UserError, memory_explained
+from lifelong_jax.errors import FREE_MEMORY, UserError, memory_explained
 from lifelong_jax.learner import Learner, System
 from lifelong_jax.paths import local
+from lifelong_jax.scores import scored_once_note
 from lifelong_jax.state import State
 from lifelong_jax.storage.new_folder import new_folder
 from lifelong_jax.storage.run_folder import RunFolder
@@ -29,8 +30,7 @@ __all__ = ["Model", "UserError", "learn", "load", "saving_on_signals", "speed_up
 type PathLike = str | os.PathLike[str]
 
 BATCH_SIZE = 4096  # Inputs that are predicted together.
-_FREE_MEMORY = "Free some, or use a machine that has more."
-_MEMORY_ADVICE = f"{_FREE_MEMORY} A LAMAL model also takes a lower --config.activation_gb, such as 0.1."
+_MEMORY_ADVICE = f"{FREE_MEMORY} A LAMAL model also takes a lower --config.activation_gb, such as 0.1."
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class Model:
 
         Args:
             task: One of the run's tasks, by name or folder, or any other. Of a file, every row is scored.
-                By default all of the run's tasks are, and one whose rows are gone gets None.
+                By default all of the run's tasks are, and one whose rows are gone, or learned, gets None.
         """
         config, own = self.learner.config, self.saved.data if self.saved else []
         if task is None:
@@ -81,6 +81,8 @@ class Model:
             if any(described["source"] == found.source for described in own):
                 logger.warning("%s was learned from this file, so its score is no test.", found.name)
             return {found.name: self._scores(found)}
+        if once := [described["name"] for described in own if described.get("scored_once")]:
+            logger.warning(scored_once_note(once))
         scores: dict[str, dict[str, Any] | None] = dict.fromkeys(described["name"] for described in own)
         return scores | {found.name: self._scores(found) for found in earlier_tasks(self.system, config, own)}
 
@@ -106,7 +108,7 @@ class Model:
             )
         return self.learner.sample(self.state, task, count, seed)
 
-    @memory_explained(_FREE_MEMORY)
+    @memory_explained(FREE_MEMORY)
     def export(self, output: PathLike) -> None:
         """Writes a model that other tools load into `output`, which appears whole or not at all."""
         with new_folder(local(output)) as folder:
@@ -124,7 +126,7 @@ def _names(task: str, described: Mapping[str, Any]) -> bool:
     return task == described["name"] or (str(folder) == described["source"] and folder.is_dir())
 
 
-@memory_explained(_FREE_MEMORY)
+@memory_explained(FREE_MEMORY)
 def train(config: str | ConfigDict, workdir: PathLike, **overrides: Any) -> Model:
     """Trains a stream of tasks. Called again, it resumes.
 
@@ -140,7 +142,7 @@ def train(config: str | ConfigDict, workdir: PathLike, **overrides: Any) -> Mode
     return _reported(loop.train(find_system, resolved, folder), folder, {"devices": resolved.devices})
 
 
-@memory_explained(_FREE_MEMORY)
+@memory_explained(FREE_MEMORY)
 def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
     """Teaches a trained run one more task. It needs none of the earlier training files.
 
@@ -157,7 +159,7 @@ def learn(workdir: PathLike, task: PathLike, **overrides: Any) -> Model:
     return _reported(saved, folder, {k: v for k, v in overrides.items() if k in CHANGEABLE_FIELDS})
 
 
-@memory_explained(_FREE_MEMORY)
+@memory_explained(FREE_MEMORY)
 def load(folder: PathLike, **overrides: Any) -> Model:
     """Opens a model. It changes nothing in the folder, and executes no code from it.
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lifelong_jax.errors import UserError, is_disk_full, memory_explained
+from lifelong_jax.errors import FREE_MEMORY, UserError, is_disk_full, memory_explained
 
 _OVERRIDES = "Any config field can be set as --config.FIELD=VALUE."
 
@@ -110,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from lifelong_jax.runtime import keep_freed_memory
 
         keep_freed_memory()
-        with memory_explained("Free some, or use a machine that has more."):
+        with memory_explained(FREE_MEMORY):
             COMMANDS[arguments.command](arguments)
     except KeyboardInterrupt as interrupt:
         print(interrupt, file=sys.stderr)

@@ -26,6 +26,7 @@ def retry_with(change: str) -> str:
     return f"Run it again with {change}; `train` then needs a new --workdir."
 
 
+FREE_MEMORY = "Free some, or use a machine that has more."
 LOWER_BATCH_SIZE = f"Free some, and the same command resumes. Or: {retry_with('a lower batch_size')}"
 
 

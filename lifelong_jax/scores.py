@@ -65,6 +65,8 @@ def results(
         last = list(final(content, metric).values())
         if len(last) > 1 and not all(map(is_built_in, data)):
             summary["average_over_rows"] = fmean([one.score for one in last], [one.rows for one in last])
+    if once := [task["name"] for task in data if task.get("scored_once")]:
+        content["scored_once"] = once
     return content | {"seconds": [stage["seconds"] for stage in stages]}
 
 
@@ -128,7 +130,18 @@ def table(content: Mapping[str, Any]) -> str:
         alignments = ["left", *["right"] * (len(rows[0]) - 1)]
         grid = tabulate(rows, "firstrow", missingval="-", disable_numparse=True, colalign=alignments)
         blocks.append(f"{grid}\n{summary}")
+        blocks[-1] = blocks[-1].rstrip()
+    if once := content.get("scored_once"):
+        blocks.append(scored_once_note(once))
     return "\n\n".join(blocks)
+
+
+def scored_once_note(tasks: Sequence[str]) -> str:
+    names = ", ".join(tasks) if len(tasks) <= 5 else f"{len(tasks)} tasks"
+    return (
+        f"Scored once, on held-out rows that were then learned too: {names}. "
+        "A task that has a test file is scored after every stage."
+    )
 
 
 def _measured(values: Iterable[float | None]) -> list[float]:

@@ -70,7 +70,7 @@ class Setup:
             return cls("lamal", shared | own | {"top_k": 5, "precision": "float32"}, "score", "answer")
         own = {"embedding_size": 8, "hidden_size": 8, "min_epoch_examples": 280, "batch_size": 4}
         own |= {"method": name, "exemplars": 10 * (name != "routed"), "importance_examples": 8}
-        own |= {"dropout": 0.1, "intent_weight": 1}
+        own |= {"dropout": 0.1, "intent_weight": 1, "encoder": "none"}
         return cls("cl_lstm", shared | own, "semantic_accuracy", "intent")
 
     def train(self, workdir, tasks, **overrides):

@@ -67,14 +67,14 @@ def write_gpt2(folder, layers=2):
     return _write(folder, config | {"eos_token_id": 0, "bos_token_id": 0}, tokenizer, shapes)
 
 
-def write_bert(folder):
+def write_bert(folder, layers=1, family="bert"):
     tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    special = ["[UNK]", "[CLS]", "[SEP]"]
+    special = ["[UNK]", "[CLS]", "[SEP]"] if family == "bert" else ["[UNK]", "[PAD]", "[SEP]", "[CLS]"]
     tokenizer.train_from_iterator(
         _texts(), trainers.WordLevelTrainer(special_tokens=special, show_progress=False)
     )
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", special.index("[CLS]")))
     block = {
         **{f"attention.self.{name}": (WIDTH, WIDTH) for name in ("query", "key", "value")},
         "attention.output.dense": (WIDTH, WIDTH),
@@ -83,16 +83,21 @@ def write_bert(folder):
         "output.dense": (WIDTH, 2 * WIDTH),
         "output.LayerNorm": (WIDTH,),
     }
-    modules = {f"encoder.layer.0.{name}": shape for name, shape in block.items()}
     tables = {"word": VOCABULARY, "position": 32, "token_type": 2}
+    if family == "mpnet":
+        names = [*(f"attention.attn.{name}" for name in "qkvo"), "attention.LayerNorm", *list(block)[5:]]
+        block, tables = dict(zip(names, block.values(), strict=True)), {"word": VOCABULARY, "position": 202}
+    modules = {f"encoder.layer.{n}.{name}": shape for n in range(layers) for name, shape in block.items()}
     shapes = {f"embeddings.{name}_embeddings.weight": (rows, WIDTH) for name, rows in tables.items()}
     shapes |= _weights_and_biases(modules | {"embeddings.LayerNorm": (WIDTH,)}, 0)
+    if family == "mpnet":
+        shapes["encoder.relative_attention_bias.weight"] = (32, 2)
     config = {
-        "model_type": "bert",
-        "num_hidden_layers": 1,
+        "model_type": family,
+        "num_hidden_layers": layers,
         "hidden_size": WIDTH,
         "num_attention_heads": 2,
         "intermediate_size": 2 * WIDTH,
-        "max_position_embeddings": 32,
+        "max_position_embeddings": tables["position"],
     }
     return _write(folder, config, tokenizer, shapes)

@@ -28,8 +28,10 @@ def main() -> None:
     )
     print(f"accuracy {100 * right.mean():.2f}, calibration error {abs(gaps).sum() / len(right):.3f}")
     print(f"AUROC of confidence {100 * roc_auc_score(is_inside, confidence):.2f}")
+    if "scope" in found[0]:
+        print(f"AUROC of scope {100 * roc_auc_score(is_inside, [one['scope'] for one in found]):.2f}")
     print(
-        f"caught {100 * flagged[~is_inside].mean():.1f}%, flagged {100 * flagged[is_inside].mean():.1f}% of the rest"
+        f"flagged {flagged[~is_inside].mean():.1%} of those outside, {flagged[is_inside].mean():.1%} inside"
     )
 
 

@@ -29,7 +29,7 @@ def read(source: str, split: str) -> Month:
 
 
 def by_intent(name: str, keep: Callable[[int], int | None], split: str, seed: int) -> list[Month]:
-    """The set's intents in months. Of a month's intent number n, `keep(n)` training rows are drawn."""
+    """The set's intents in months. Of intent number n, `keep(n)` training rows are drawn."""
     months, number = [], 0
     for part in range(1, MONTHS[name] + 1):
         month, grouped = read(f"{name}?part={part}/{MONTHS[name]}&order={seed}", split), defaultdict(list)

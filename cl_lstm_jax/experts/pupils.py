@@ -8,7 +8,8 @@ from cl_lstm_jax.experts.store import Key, SlotExpert, SlotExperts
 from cl_lstm_jax.tasks import Utterance, metrics
 
 _SAME_SLOTS = 0.5  # A new class starts from an expert that knows the slots of this share of its spans.
-_ALL_SLOTS = 0.9  # Rows with the slots of this share of an expert's spans are more rows of its kind.
+_ALL_SLOTS = 0.9  # Rows with the slots of this share of an expert's spans are more rows of its kind,
+_FEW = 0.1  # and so are fewer rows than this share of its own.
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Pupil:
     members: list[int]  # Its rows, as places among the task's.
     classes: list[Key]
     slots: Counter[str]  # Its rows' spans of each slot.
+    succeeds: bool  # Whether it takes over classes of its parent, and so must keep what that one knows.
 
 
 def assign(rows: Sequence[Utterance], keys: Sequence[Key], experts: SlotExperts) -> list[Pupil]:
@@ -29,19 +31,21 @@ def assign(rows: Sequence[Utterance], keys: Sequence[Key], experts: SlotExperts)
         if row.tags:
             members[key].append(index)
             slots[key].update(label for label, _, _ in metrics.spans(row.tags))
-    families: dict[SlotExpert | None, list[Key]] = defaultdict(list)
+    families: dict[tuple[SlotExpert | None, bool], list[Key]] = defaultdict(list)
     for key in members:
-        families[experts.serving.get(key) or _nearest(slots[key], experts)].append(key)
+        families[experts.serving.get(key) or _nearest(slots[key], experts), key in experts.serving].append(
+            key
+        )
 
     pupils = []
-    for parent, classes in families.items():
+    for (parent, _), classes in families.items():
         own = sum((slots[key] for key in classes), Counter[str]())
         places = sorted(index for key in classes for index in members[key])
-        if parent and _share(Counter(parent.slots), own) >= _ALL_SLOTS:
+        if parent and (_share(Counter(parent.slots), own) >= _ALL_SLOTS or len(places) < _FEW * parent.rows):
             # Only intents could tell these rows from the parent's own, which so get the better expert too.
             classes += [key for key, one in experts.serving.items() if one is parent and isinstance(key, int)]
         if parent or own:
-            pupils.append(Pupil(parent, places, classes, own))
+            pupils.append(Pupil(parent, places, classes, own, any(key in experts.serving for key in classes)))
     return pupils
 
 

@@ -19,7 +19,7 @@ class SlotExpert:
     task: str
     parent: str | None  # The name of the expert that it was trained from.
     classes: Sequence[Key]  # Whose rows it tags, until a later expert takes them over.
-    rows: int  # How many it and its forebears have learned,
+    rows: int  # How many it has learned, with the forebears whose classes it took over,
     slots: Mapping[str, int]  # and how many spans of each slot.
     # Its lexicon has only the words that its parent lacks, and its table only the `changed_V` rows.
     tagger: FrozenTagger

@@ -70,9 +70,12 @@ def _settings(config: ConfigDict, prepared: Prepared) -> ConfigDict:
     pupil, reads_vectors = prepared.pupil, prepared.rows.vectors_NW is not None
     rows, parent = len(pupil.members), pupil.parent
     total = rows + (parent.rows if parent else 0)
-    # A few rows move a well-trained parent only a little, but enough to be learned: more, with a new slot.
-    pull = math.sqrt(rows / total)
-    least_pull, least_updates = (0.1, 4) if parent and pupil.slots.keys() <= parent.slots.keys() else (0.3, 8)
+    if parent and pupil.succeeds:
+        # A few rows move a well-trained parent only a little, but enough to be learned: more, with a new slot.
+        pull = math.sqrt(rows / total)
+        least_pull, least_updates = (0.1, 4) if pupil.slots.keys() <= parent.slots.keys() else (0.3, 8)
+    else:
+        pull, least_pull, least_updates = max(0.6, math.sqrt(rows / total)), 0, 8
     shown = max(int(_PASSES * pull * rows), least_updates * config.batch_size)
     own = {
         "min_epoch_examples": min(config.min_epoch_examples, shown),

@@ -49,8 +49,9 @@ def _experts(state: State) -> SlotExperts:
     added = []
     for name, (pupil, first, _) in new.pupils.items():
         tagger, parent = FrozenTagger.of(first.with_arrays(params=state.params[name])), pupil.parent
-        rows = len(pupil.members) + (parent.rows if parent else 0)
-        slots = dict(pupil.slots + Counter(parent.slots if parent else ()))
+        rows, slots = len(pupil.members), dict(pupil.slots)
+        if parent and pupil.succeeds:
+            rows, slots = rows + parent.rows, dict(pupil.slots + Counter(parent.slots))
         changes = difference(tagger, experts.tagger(parent) if parent else None)
         added.append(
             SlotExpert(name, new.task, parent.name if parent else None, pupil.classes, rows, slots, *changes)

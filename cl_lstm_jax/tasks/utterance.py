@@ -102,10 +102,11 @@ def as_input(value: str | Mapping[str, Any]) -> Input:
         return as_input(given if isinstance(given, str) else as_text(given, "the text"))
     tokens = as_words(given, "tokens")
     _check_length(tokens)
-    text = record.get("text")
-    if not isinstance(text, str) or len(offsets := locate(tokens, text)) < len(tokens):
-        return Input(" ".join(tokens), tuple(tokens), has_tokens=True)
-    return Input(text, tuple(tokens), offsets, has_tokens=True)
+    if isinstance(text := record.get("text"), str):
+        for spelt in (tokens, [str(token) for token in given]):  # The text's accents may not be composed.
+            if len(offsets := locate(spelt, text)) == len(tokens):
+                return Input(text, tuple(tokens), offsets, has_tokens=True)
+    return Input(" ".join(tokens), tuple(tokens), has_tokens=True)
 
 
 def locate(tokens: Sequence[str], text: str) -> tuple[tuple[int, int], ...]:

@@ -4,14 +4,18 @@ import itertools
 from collections.abc import Sequence
 
 from cl_lstm_jax.tasks.utterance import Input, Utterance, locate
+from lifelong_jax.files.text import as_text
 from lifelong_jax.text.words import split
 
 
 def split_input(given: Input) -> Input:
     """The input with its text's words as its tokens, unless it came with tokens of its own."""
-    if given.has_tokens or (words := tuple(itertools.chain(*map(split, given.tokens)))) == given.tokens:
+    if given.has_tokens:
         return given
-    return Input(given.text, words, locate(words, given.text))
+    typed = tuple(itertools.chain.from_iterable(map(split, given.text.split())))
+    if typed == given.tokens:
+        return given
+    return Input(given.text, tuple(as_text(word, "the text") for word in typed), locate(typed, given.text))
 
 
 def _of_tokens(tokens: Sequence[str]) -> list[tuple[str, ...]]:

@@ -67,7 +67,8 @@ class Base:
                 raise UserError("Its weights have changed.")
         except UserError as error:
             raise UserError(
-                f"This run needs the pretrained model {self.name}. {error} Give its place as --config.{field}."
+                f"This run needs the pretrained model {self.name}. {error} "
+                f"Give its place as --config.{field}."
             ) from None
         return _read_params(folder, backbone)
 

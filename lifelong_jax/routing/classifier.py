@@ -1,4 +1,4 @@
-"""The classifier that the tasks' statistics add up to: linear discriminant analysis, scored by cosine.
+"""The classifier that the tasks' statistics add up to: linear discriminant analysis, scored mainly by cosine.
 
 It is a function of the set of statistics, so neither their order nor a removed task leaves a trace. Its
 constants, and those of `scope`, were chosen on validation rows of Banking77, CLINC150, ATIS and SNIPS, with 2
@@ -25,6 +25,7 @@ OUT_OF_SCOPE = ("out_of_scope", "oos")  # The labels of rows that a user marks a
 
 _NAME_ROWS = 1.5  # A label's own name counts as this many rows, if names describe their rows at all.
 _NOISE_ROWS = 4  # The mean of so many rows is half noise.
+_PROBES = 32
 _SHRINKAGE, _SHRINKAGE_OF_NGRAMS = 0.07, 0.12  # Added to the scatter's diagonal, with an encoder and without.
 
 
@@ -58,23 +59,18 @@ class Classifier:
 
         # The share of the rows keeps a million rows' scatter positive in float32.
         shrinkage = (_SHRINKAGE if feature_map.has_encoder else _SHRINKAGE_OF_NGRAMS) + 1e-6 * counts_C.sum()
-        scatter_FF[np.diag_indices(len(scatter_FF))] += shrinkage
         centre_F = means_CF.mean(0)
         offsets_FC = (means_CF - centre_F).T.astype(np.float32)
-        factor = scipy.linalg.cho_factor(scatter_FF, overwrite_a=True, check_finite=False)
-        weights_FC = scipy.linalg.cho_solve(factor, offsets_FC, check_finite=False)
-
-        # A cosine to each mean's whitened direction, taking its length without the part that is noise.
-        signal_C = rows_C / (rows_C + _NOISE_ROWS)
-        length_C = np.sqrt(np.maximum((offsets_FC * weights_FC).sum(0) * signal_C, 1e-12))
-        usual = np.average(length_C, weights=counts_C)
-        weights_FC = weights_FC / (length_C * usual)
+        directions_FC, fitted = _whitened(scatter_FF, shrinkage, offsets_FC)
+        # What a row that was not learned has as its squared distance from its class's mean, once whitened.
+        used = min(fitted / max((counts_C - 1 + np.minimum(extra_C, 1)).sum(), 1), 0.95)
+        mix_CC, shift_C, typical_C = _scoring(offsets_FC.T @ directions_FC, rows_C, used / (1 - used))
         return cls(
             classes,
-            weights_FC.astype(np.float32),
-            (-centre_F @ weights_FC + (len(classes) == 1)).astype(np.float32),
-            np.minimum(length_C / usual, 1).astype(np.float32),
-            float(np.average(signal_C, weights=counts_C) * (3 + 3.2 * math.log(len(classes)))),
+            (directions_FC @ mix_CC).astype(np.float32),
+            ((shift_C - centre_F @ directions_FC) @ mix_CC + (len(classes) == 1)).astype(np.float32),
+            np.minimum(typical_C, 1).astype(np.float32),
+            float(np.average(_signal(rows_C), weights=counts_C) * (3 + 3.2 * math.log(len(classes)))),
             Scope.of(feature_map, counts_C, own_CF, means_CF),
         )
 
@@ -91,6 +87,57 @@ class Classifier:
         odds_BC = np.exp(self.sharpness * (scores_BC - scores_BC.max(1, keepdims=True)))
         within_B = np.where(is_marked_B, 1, 1 / (1 + np.exp(-scope_B / scope.softness - 1.5)))
         return Verdicts(odds_BC * (within_B / odds_BC.sum(1))[:, None], scope_B, familiar_BC)
+
+
+def _whitened(scatter_FF: np.ndarray, shrinkage: float, offsets_FC: np.ndarray) -> tuple[np.ndarray, float]:
+    """The offsets times the inverse of the shrunk scatter, and how many directions it has really fitted.
+
+    The second is a trace, which fixed random probes estimate (Hutchinson 1989).
+    """
+    size = len(scatter_FF)
+    scatter_FF[np.diag_indices(size)] += shrinkage
+    probes_FP = np.random.default_rng(0).choice(np.float32([-1, 1]), (size, _PROBES))
+    factor = scipy.linalg.cho_factor(scatter_FF, overwrite_a=True, check_finite=False)
+    solved = scipy.linalg.cho_solve(factor, np.hstack([probes_FP, offsets_FC]), check_finite=False)
+    inverse_trace = np.sum(probes_FP * solved[:, :_PROBES], dtype=float) / _PROBES
+    return solved[:, _PROBES:].astype(float), max(size - shrinkage * float(inverse_trace), 0)
+
+
+def _signal(rows_C: np.ndarray, noise_rows: float = _NOISE_ROWS) -> np.ndarray:
+    """The share of a mean's squared length that is not noise."""
+    return rows_C / (rows_C + noise_rows)
+
+
+def _scoring(
+    gram_CC: np.ndarray, rows_C: np.ndarray, distance: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How a text's whitened products with the means become its scores.
+
+    Args:
+        gram_CC: The means' own such products.
+        rows_C: How many rows each mean has.
+        distance: A new row's squared distance from its mean.
+
+    Returns:
+        The matrix that they are multiplied by, what is added to them first, and each class's typical score.
+    """
+    count, squares_C = len(rows_C), np.maximum(np.diag(gram_CC), 1e-12)
+    # A small class's noise is in the centre too, where it counts against the class's own new rows.
+    noise_C = distance / rows_C
+    centred_C = np.maximum(noise_C * (1 - 2 / count) + noise_C.sum() / count**2, 1e-12)
+    noise_C *= np.minimum(
+        1, squares_C * (1 - _signal(rows_C, 30)) / centred_C
+    )  # An estimate that is too high.
+    shift_C = noise_C / count - noise_C.sum() / count**2
+    # The cosine to each mean, taking its length without the noise, treats every class alike.
+    length_C = np.sqrt(squares_C * _signal(rows_C))
+    usual = np.average(length_C, weights=rows_C)
+    # Where a few classes have most rows, it loses theirs to a long tail. Least squares does not.
+    fit_CC = np.linalg.inv(gram_CC + np.diag(1 / rows_C + 0.3 * squares_C.mean()))
+    fit_CC /= np.maximum(np.diag(fit_CC @ gram_CC), 1e-12) * _signal(rows_C)
+    tail = np.clip(np.average(rows_C, weights=rows_C) / rows_C.mean() / 4 - 0.5, 0, 0.5)
+    mix_CC = (1 - tail) * np.diag(1 / (length_C * usual)) + tail * fit_CC
+    return mix_CC, shift_C, (1 - tail) * length_C / usual + tail
 
 
 def _telling(names_CH: np.ndarray, means_CH: np.ndarray) -> float:

@@ -19,7 +19,7 @@ from lifelong_jax.state import record
 
 SIZE = 4096  # Half of a square of this many float32 is 34 MB.
 _NGRAMS_BESIDE_ENCODER, _LEAST_FREQUENCIES = 1024, 512
-_LAYER_WEIGHT, _NGRAM_WEIGHT, _NEXT_WEIGHT, _NEAR_WEIGHT = 0.5, 0.3, 0.7, 0.4
+_LAYER_WEIGHT, _NGRAM_WEIGHT, _NEXT_WEIGHT, _NEAR_WEIGHT = 0.9, 0.3, 0.7, 0.4
 _NEAR = 7  # Words that are at most so far apart make a pair.
 _LONGEST_WORD = 100  # Characters. The rest of a word gives no n-grams.
 
@@ -102,7 +102,7 @@ def _grams(word: str) -> tuple[np.ndarray, np.ndarray]:
     word = unicodedata.normalize("NFKC", word[:_LONGEST_WORD]).casefold()
     runs = [f" {word} "[start : start + n] for n in (2, 3, 4) for start in range(len(word) + 3 - n)]
     weights = np.array([0, 1, *[len(runs) ** -0.25] * len(runs)], np.float32)
-    return ngrams.word_ids([word[:5], f"word {word}", *runs]), weights
+    return ngrams.word_ids([f"stem {word[:5]}", f"word {word}", *runs]), weights
 
 
 def _hashed(texts: Sequence[Words], buckets: int) -> np.ndarray:

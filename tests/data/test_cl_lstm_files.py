@@ -89,9 +89,9 @@ def test_some_intents_as_a_task(settings):
 @given(st.text(st.sampled_from("ab?é東 \t\u00a0\u2003\x1c")))
 def test_offsets_point_at_the_tokens(text):
     given_input = as_input(text)
-    count = len(given_input.tokens)
-    assert [given_input.typed(n, n + 1) for n in range(count)] == list(given_input.tokens) == text.split()
-    assert given_input.typed(0, count) == text.strip()
+    assert (
+        [text[start:end] for start, end in given_input.places()] == list(given_input.tokens) == text.split()
+    )
 
 
 def test_inputs_keep_the_text_as_typed(write):

@@ -156,14 +156,15 @@ def test_each_line_is_answered_before_the_next_is_written_and_before_a_broken_on
 
 
 def test_standard_input_gets_one_line_for_each_line(name, run):
-    lines = ["Turn  Put Keep kitchen!", "", "Zürich\u2028東京"]
+    lines = ["Turn  Put Keep kitchen", "", "Zürich\u2028東京"]
     process = streams.start("predict", f"--workdir={run}", devices=1, stdin=-1)
     found = [json.loads(line) for line in streams.finish(process, "\n".join(lines)).splitlines()]
     assert found == api.load(run, devices=1).predict(lines)
     assert len(found) == 3
     if name == "cl_lstm":
         assert found[0]["slots"] == [
-            {"label": "rooms", "text": "kitchen!", "value": "kitchen", "start": 3, "end": 4}
+            {"label": "rooms", "text": "kitchen", "value": "kitchen", "start": 3, "end": 4}
+            | {"start_char": 15, "end_char": 22}
         ]
         assert found[1] == {"tokens": [], "tags": [], "slots": [], "intent": None}
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import jax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,7 +26,7 @@ def newest(run):
 @pytest.mark.parametrize(
     ("name", "added"),
     [
-        ("routed", ["task-3-expert"]),
+        ("routed", ["task-3-expert", "task-3-statistics"]),
         ("lamal", ["task-3-profile"]),
         ("cl_lstm", ["module-2", "task-3-exemplars", "words-2"]),
     ],
@@ -49,14 +48,12 @@ def test_a_checkpoint_holds_no_frozen_weight(finished):
     )
     assert list(stored["network"]["forward"]) == ["module_2"] and len(whole["network"]["forward"]) == 3
     assert len(stored["embedding"]) < len(whole["embedding"]) / 2
-    assert (
-        sum(leaf.size for leaf in jax.tree.leaves(newest(finished("routed", 3)).arrays)) == 8
-    )  # A blank word.
+    assert "named" not in newest(finished("routed", 3)).arrays
 
 
 @pytest.mark.parametrize("name", ["routed"])
 def test_a_damaged_part_is_named_and_train_writes_it_again(setup, run, tasks, refusal):
-    (part,) = run.glob("parts/task-2-*")
+    (part,) = run.glob("parts/task-2-expert*")
     content = part.read_bytes()
     part.write_bytes(content[:-9])
     assert f"{part} has the wrong checksum" in refusal(["evaluate", f"--workdir={run}"])

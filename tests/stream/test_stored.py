@@ -53,9 +53,11 @@ def test_a_stored_run_opens_predicts_and_learns(name, setup, tasks, tmp_path):
 def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
     expected = json.loads((unpack(name, tmp_path) / "predictions.json").read_text())
     before = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
-    assert (
-        api.load(tmp_path, devices=1).predict(ROWS)[:14] == expected[:14]
-    )  # The rest is of no learned task.
+    found = api.load(tmp_path, devices=1).predict(ROWS)[:14]  # The rest is of no learned task.
+    for row, one in zip(ROWS, found, strict=False):
+        for slot in one.get("slots", ()):
+            assert " ".join(row["tokens"])[slot.pop("start_char") : slot.pop("end_char")] == slot["text"]
+    assert found == expected[:14]
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == before
     if name in RUNS:
         # In version 1, it was a raw score.
@@ -65,6 +67,18 @@ def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
         written = json.loads((tmp_path / "config.json").read_text())
         assert (written["format_version"], [one["task_id"] for one in written["history"]]) == (2, [1, 2, 3])
         assert api.load(tmp_path, devices=1).predict(ROWS) == grown.predict(ROWS)
+
+
+@pytest.mark.parametrize("name", ["routed"])
+def test_a_stored_routed_run_keeps_its_router_words_and_splits(setup, tasks, tmp_path):
+    run = unpack("routed_two-1", tmp_path / "run")
+    setup.train(run, tasks[:2])  # Its own command still finds it finished.
+    file = streams.write_rows(tmp_path / "gadgets.jsonl", streams.rows("gadgets", "train"))
+    model = api.learn(run, file, devices=1)
+    assert model.saved.data[2]["sizes"] == {"train": 56, "valid": 7, "test": 7}
+    (found,) = model.predict(["is was and radio!"])
+    assert (found["tokens"][-1], found["task"], found["intent"]) == ("radio!", "gadgets", "radio")
+    assert "ranking" not in found
 
 
 @pytest.mark.parametrize("name", ["lamal"])
