@@ -7,7 +7,7 @@ them kept. Each one's setting is chosen on the validation rows.
 import argparse
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,19 +71,20 @@ def accuracy(make: Callable[[float], Any], months: Sequence[streams.Month], sett
     return 100 * float(np.mean([model.score(*map(list, zip(*pairs, strict=True))) for pairs in scored]))
 
 
+def tuned(name: str) -> Iterator[tuple[str, float, Callable[[Sequence[streams.Month]], float]]]:
+    """Each baseline's name, its best setting for the stream, and its accuracy on some months with that."""
+    for baseline, (make, settings) in BASELINES.items():
+        best = max(settings, key=functools.partial(accuracy, make, streams.STREAMS[name]("valid", 0)))
+        yield baseline, best, functools.partial(accuracy, make, setting=best)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.intents.baselines", description=__doc__)
     parser.add_argument("streams", nargs="+", choices=streams.STREAMS)
     api.speed_up_process()
     for name in parser.parse_args().streams:
-        tuning, final = (streams.STREAMS[name](split, 0) for split in ("valid", "test"))
-        for baseline, (make, settings) in BASELINES.items():
-            best = max(settings, key=functools.partial(accuracy, make, tuning))
-            by_month = (
-                accuracy(make, final[: n + 1], best) for n in range(len(final) * (name == "banking77"))
-            )
-            months = "".join(f" {score:.2f}" for score in by_month)
-            print(f"{name} {baseline} ({best}): {accuracy(make, final, best):.2f};{months}", flush=True)
+        for baseline, setting, score in tuned(name):
+            print(f"{name} {baseline} ({setting}): {score(streams.STREAMS[name]('test', 0)):.2f}", flush=True)
 
 
 if __name__ == "__main__":

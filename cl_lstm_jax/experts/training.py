@@ -71,7 +71,7 @@ def _settings(config: ConfigDict, prepared: Prepared) -> ConfigDict:
     rows, parent = len(pupil.members), pupil.parent
     total = rows + (parent.rows if parent else 0)
     if parent and pupil.succeeds:
-        # A few rows move a well-trained parent only a little, but enough to be learned: more, with a new slot.
+        # A few rows move a well-trained parent little, but enough to be learned: more, with a new slot.
         pull = math.sqrt(rows / total)
         least_pull, least_updates = (0.1, 4) if pupil.slots.keys() <= parent.slots.keys() else (0.3, 8)
     else:

@@ -35,7 +35,7 @@ def summary(run: Run) -> Table:
         done = len(run.results["stages"])
         notes = [f"Unfinished, after {done} of {len(run.stages)} stages: the average counts unlearned tasks."]
     if run.unscored:
-        notes.append(f"It leaves out {', '.join(run.unscored)}, whose rows could not be found.")
+        notes.append(f"It leaves out {', '.join(run.unscored)}, which had no unlearned rows to score then.")
     if sources:
         notes.append(f"Paper: {', '.join(sources)}.")
     return Table("summary", "Summary", header, rows, " ".join(notes)).without_empty_columns()

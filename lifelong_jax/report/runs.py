@@ -61,7 +61,7 @@ class Run:
 
     @property
     def unscored(self) -> list[str]:
-        """Tasks whose rows were gone when the last stage was scored."""
+        """Tasks whose rows were gone, or learned, when the last stage was scored."""
         scored = {task for metric in self.metrics for task in self.final(metric)}
         return [task for task in self.tasks if task not in scored]
 

@@ -12,7 +12,7 @@ from cl_lstm_jax import tasks
 from cl_lstm_jax.network import tagging
 from cl_lstm_jax.text.lexicon import NO_LABEL
 from lifelong_cli import api
-from lifelong_jax.routing import router
+from lifelong_jax.routing import bigrams
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +67,10 @@ def test_the_router_equals_witten_bell_worked_by_hand():
     def rows(*texts):
         return [text.split() for text in texts]
 
-    counts = [router.Bigrams.of(rows("a b", "a")), router.Bigrams.of(rows("b a"))]
+    counts = [bigrams.Bigrams.of(rows("a b", "a")), bigrams.Bigrams.of(rows("b a"))]
     # "a" between two boundaries. Both tasks know three words, the boundary among them.
-    spare = 3 / router.UNSEEN_WORDS
+    spare = 3 / bigrams.UNSEEN_WORDS
     first = (2 + 1 * (2 + spare) / 8) / (2 + 1) * (1 + 2 * (2 + spare) / 8) / (2 + 2)
     second = (0 + 1 * (1 + spare) / 6) / (1 + 1) * (1 + 1 * (1 + spare) / 6) / (1 + 1)
     expected = np.array([[first, second]]) / (first + second)
-    np.testing.assert_allclose(router.probabilities(counts, rows("a")), expected)
+    np.testing.assert_allclose(bigrams.probabilities(counts, rows("a")), expected)

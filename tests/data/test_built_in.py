@@ -1,5 +1,6 @@
 """The built-in tasks: small files of our own in each published format, and the real files if given."""
 
+import csv
 import dataclasses
 import json
 import subprocess
@@ -11,6 +12,7 @@ from cl_lstm_jax import tasks as cl_lstm
 from lamal_jax import tasks as lamal
 from lamal_jax.tasks.metrics import score
 from lifelong_cli import data
+from lifelong_jax.config import shared_defaults
 from lifelong_jax.errors import UserError
 from lifelong_jax.files.catalogue import catalogue
 
@@ -116,10 +118,43 @@ def test_samples_share_no_input_between_splits(settings, name):
     assert task.source == name
 
 
+def test_the_intent_sets_are_dealt_into_the_same_parts_for_both_systems(tmp_path):
+    pairs = [[f"say {n}, \n{split}", f"intent_{n}"] for split in "ab" for n in range(6)]
+    (tmp_path / "banking77").mkdir()
+    for split in ("train", "test"):
+        with (tmp_path / f"banking77/{split}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([["text", "category"], *pairs])
+    (tmp_path / "clinc150").mkdir()
+    (tmp_path / "clinc150/data_full.json").write_text(
+        json.dumps({"test": pairs, "train": pairs, "val": pairs[:6]})
+    )
+    config = shared_defaults("")
+    config.data_dir = str(tmp_path)
+
+    def parts(name, order):
+        sources = [f"{name}?part={n}/3&order={order}" for n in (1, 2, 3)]
+        found = [[row.intent for row in cl_lstm.load(one, config, ["test"]).test] for one in sources]
+        answers = [[row.answers[0] for row in lamal.load(one, config, ["test"]).test] for one in sources]
+        assert answers == [[intent.replace("_", " ") for intent in part] for part in found]
+        assert sorted(intent for part in found for intent in part) == sorted(intent for _, intent in pairs)
+        assert [len(part) for part in found] == [4, 4, 4]
+        return found
+
+    assert parts("banking77", 0) == parts("clinc150", 0) != parts("clinc150", 1)
+    assert cl_lstm.load("clinc150?part=2/3", config).describe()["sizes"] == {
+        "train": 4,
+        "valid": 2,
+        "test": 4,
+    }
+    for part, cause in [("4/3", "must be like 2/7"), ("1/7", "6 intents to train on")]:
+        with pytest.raises(UserError, match=cause):
+            cl_lstm.load(f"banking77?part={part}", config)
+
+
 def test_commands(capsys):
     data.list_tasks()
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:-2]]
-    assert sorted(listed) == sorted(lamal.BUILT_IN + cl_lstm.BUILT_IN)
+    assert sorted(listed) == sorted({*lamal.BUILT_IN, *cl_lstm.BUILT_IN})
     data.show("demo_reviews", "")
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "demo_reviews: 160 train, 20 valid, 40 test; scored by em"

@@ -100,10 +100,10 @@ def test_inputs_keep_the_text_as_typed(write):
         '{"tokens": ["a", 7]}\n{"text": " Zu\\u0308g"}\n'
     )
     assert list(read_inputs(write({"in.jsonl": lines}) / "in.jsonl")) == [
-        ("To  New York!", ("To", "New York", "!"), ((0, 2), (4, 12), (12, 13))),
-        ("", (), ()),
-        ("a 7", ("a", "7"), ()),
-        (" Zu\u0308g", ("Züg",), ((1, 5),)),
+        ("To  New York!", ("To", "New York", "!"), ((0, 2), (4, 12), (12, 13)), True),
+        ("", (), (), False),
+        ("a 7", ("a", "7"), (), True),
+        (" Zu\u0308g", ("Züg",), ((1, 5),), False),
     ]
 
 

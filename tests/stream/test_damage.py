@@ -19,7 +19,7 @@ def name():
 
 
 def spoil(checkpoint, damage):
-    largest = max((checkpoint / "arrays").rglob("d/*"), key=lambda file: file.stat().st_size)
+    largest = max(checkpoint.glob("arrays/d/*"), key=lambda file: file.stat().st_size)
     content = largest.read_bytes()
     if damage == "removed":
         shutil.rmtree(checkpoint)

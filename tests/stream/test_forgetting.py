@@ -12,9 +12,14 @@ from tests import streams
 
 def contradiction(folder):
     """The sentences of `rooms`, each with a label that it never had."""
+    other = {"kitchen": "garage", "garage": "kitchen"}
     for split in ("train", "valid", "test"):
-        rows = [row | {"answer": "lamp", "intent": "lamp"} for row in streams.rows("rooms", split)]
-        every = [row | {"answer": "lamp", "intent": "lamp"} for row in streams.rows("rooms", "test")]
+        rows = [
+            row | {"answer": "lamp", "intent": other[row["intent"]]} for row in streams.rows("rooms", split)
+        ]
+        every = [
+            row | {"answer": "lamp", "intent": other[row["intent"]]} for row in streams.rows("rooms", "test")
+        ]
         streams.write_rows(folder / f"{split}.jsonl", (rows + every) * (3 if split == "train" else 1))
     return folder
 
