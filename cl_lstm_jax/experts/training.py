@@ -25,6 +25,7 @@ from lifelong_jax.step import Metrics, TrainState
 from lifelong_jax.training.dispatch import in_sequence
 
 _PASSES = 50  # The most that an epoch shows one row, unless that makes too few updates.
+_FIRST_UPDATES = 128  # The fewest, over all epochs, for an expert that succeeds no other.
 _USUAL_ROWS = 1500  # An expert of so many rows has `config.dropout` itself.
 
 
@@ -75,7 +76,8 @@ def _settings(config: ConfigDict, prepared: Prepared) -> ConfigDict:
         pull = math.sqrt(rows / total)
         least_pull, least_updates = (0.1, 4) if pupil.slots.keys() <= parent.slots.keys() else (0.3, 8)
     else:
-        pull, least_pull, least_updates = max(0.6, math.sqrt(rows / total)), 0, 8
+        pull, least_pull = max(0.6, math.sqrt(rows / total)), 0
+        least_updates = math.ceil(_FIRST_UPDATES / config.epochs)
     shown = max(int(_PASSES * pull * rows), least_updates * config.batch_size)
     own = {
         "min_epoch_examples": min(config.min_epoch_examples, shown),

@@ -284,3 +284,14 @@ def test_an_encoder_may_move_and_an_export_needs_none(tmp_path):
     assert json.loads((tmp_path / "run/config.json").read_text())["base"]["name"] == str(moved)
     for opened in (exported, api.load(tmp_path / "run", devices=1)):
         assert [(one["intent"], one["slots"]) for one in opened.predict(both)] == expected
+
+
+def test_a_first_task_of_a_few_rows_is_learned_under_the_presets_own_settings(tmp_path):
+    given = {"freeze to -18": "degrees", "pour .5": "amount", "dim to 50%": "level", "teach me C#": "topic"}
+    few = [
+        {"tokens": text.split(), "tags": [*["O"] * text.count(" "), f"B-{slot}"], "intent": slot}
+        for text, slot in given.items()
+    ]
+    tasks = [task(tmp_path / "few", few, few)]
+    model = api.train("cl_lstm", tmp_path / "run", tasks=tasks, encoder="none", devices=1, epochs=1)
+    assert values(model, *given) == [[(slot, text.split()[-1])] for text, slot in given.items()]
