@@ -14,6 +14,5 @@ SYSTEM = System(
     as_input=tasks.as_input,
     default_learner=TaggerLearner,
     from_version_1=migrations.from_version_1,
-    base_field="encoder",
     earlier_settings=config.EARLIER_SETTINGS,
 )

@@ -26,6 +26,9 @@ def get_config() -> ConfigDict:
     config.checked_replay = True
     config.reject_chaos = True
     config.greedy_answers = True
+    config.closed_labels = True
+    config.label_first = True
+    config.least_replay = 20
     config.top_k = 0
     config.lm_weight = 2.0
     config.gamma = 1.2

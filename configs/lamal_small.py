@@ -15,11 +15,11 @@ from ml_collections import ConfigDict
 from lamal_jax.config import DEPARTURES, defaults
 from lifelong_jax.config import read_preset
 
-VARIANTS = ("paper",)
+VARIANTS = ("paper", "adapters")
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = read_preset("lamal")
+    config = read_preset("adapters" if variant == "adapters" else "lamal")
     config.tasks = ("woz", "srl", "sst")
     config.max_train_examples = 400
     config.max_test_examples = 256

@@ -15,7 +15,12 @@ DEPARTURES = {
     "checked_replay": False,
     "reject_chaos": False,
     "greedy_answers": False,
+    "closed_labels": False,
+    "least_replay": 0,
+    "label_first": False,
 }
+# What a run that was stored without these fields has.
+EARLIER_SETTINGS = {field: DEPARTURES[field] for field in ("closed_labels", "least_replay", "label_first")}
 OWN_DATA_UPDATES = 48  # Enough for the preset's model to learn to write a task of 20 rows.
 
 
@@ -23,6 +28,8 @@ def defaults() -> ConfigDict:
     config = shared_defaults("lamal")
     config.method = "lamal"
     config.model = "openai-community/gpt2"
+    config.lora_rank = 0  # 0 trains all weights.
+    config.prompt_form = "auto"  # "text" for adapters, and otherwise "tokens".
     config.max_length = 1024
     config.precision = "auto"
     config.activation_gb = 0.0  # 0 is 1.5 on a CPU, and a third of an accelerator's memory.
@@ -42,6 +49,9 @@ def defaults() -> ConfigDict:
     config.keep_samples = False  # Writes pseudo samples to replay/, as long as every task is a public one.
     config.update(DEPARTURES)
 
+    config.encoder = "sentence-transformers/all-MiniLM-L6-v2"  # adapters: the router's.
+    config.encoder_prefix = ""
+
     config.memory_size = 2000  # real_replay and agem: rows kept of each task.
     config.penalty_strength = 1.0  # ewc and mas: times the strength in the method's file.
     config.importance_examples = 256
@@ -55,13 +65,16 @@ def defaults() -> ConfigDict:
 
 def check(config: ConfigDict) -> None:
     check_range(config, 0, "batch_size", "warmup_epochs", "weight_decay", "activation_gb", "penalty_strength")
-    check_range(config, 0, "lm_weight", "gamma", "top_k", "new_token_rate", "min_updates")
+    check_range(
+        config, 0, "lm_weight", "gamma", "top_k", "new_token_rate", "min_updates", "least_replay", "lora_rank"
+    )
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
     check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
     check_range(config, 0, "adaptation_steps", "adaptation_rate")
     check_range(config, 16, "max_length")
     check_choice(config, "precision", ("auto", "float32", "bfloat16"))
+    check_choice(config, "prompt_form", ("auto", "tokens", "text", "chat"))
 
 
 def repeats(config: ConfigDict, rows: int) -> int:

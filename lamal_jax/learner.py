@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from lamal_jax import export
+from lamal_jax import answering, export
 from lamal_jax.config import repeats
 from lamal_jax.model import Description, LanguageModel, LearnedTask, initial_state
 from lamal_jax.tasks import Example
 from lamal_jax.tasks.metrics import estimate
+from lamal_jax.text import questions
 from lamal_jax.text.formats import Corpus, Encoded
 from lamal_jax.training.packing import Packer
-from lamal_jax.training.step import Training, Update, learning_rate
+from lamal_jax.training.step import Constants, Training, Update, learning_rate
 from lifelong_jax.backbones.layers import compute_dtype
 from lifelong_jax.devices import Devices
+from lifelong_jax.errors import UserError
 from lifelong_jax.estimates import Evaluation
 from lifelong_jax.learner import Batch, LazyBatches, Lesson, Method, Stage
 from lifelong_jax.state import State
@@ -55,9 +57,11 @@ class LamalLearner:
     """Implements `lifelong_jax.learner.Learner`."""
 
     training: type[Training] = Training  # A subclass may bring another step.
+    prompt_form = "tokens"  # What `auto` stands for.
 
     def __init__(self, config: ConfigDict, devices: Devices, method: Method) -> None:
         self.config, self.devices, self.method = config, devices, method
+        self._has_lm_loss = isinstance(method, LamalMethod) and method.lm_loss
         self.precision = compute_dtype(config.precision, devices.platform).name
         self.memory_advice = (
             "Free some, or run the same command with a lower --config.activation_gb, such as "
@@ -69,7 +73,7 @@ class LamalLearner:
 
     def model(self, state: State) -> LanguageModel:
         """The same object for every state of a run."""
-        self._model = self._model or LanguageModel.build(state[Description], self.config, self.devices)
+        self._model = self._model or LanguageModel.build(state, self.config, self.devices)
         return self._model
 
     def opening(self, state: State, task: int) -> int:
@@ -91,15 +95,19 @@ class LamalLearner:
         return self._corpus[1]
 
     def initial(self) -> State:
-        return initial_state(self.config.model)
+        config = self.config
+        form = self.prompt_form if config.prompt_form == "auto" else config.prompt_form
+        if self._has_lm_loss and form != "tokens":
+            raise UserError(f"{config.method} writes whole examples, for which it needs prompt_form=tokens.")
+        return initial_state(config.model, config.lora_rank, form, config.seed)
 
     def prepare(self, state: State, stage: Stage) -> State:
-        added = [
-            LearnedTask(
-                task.name, int(corpus.lengths_N.max()), int((corpus.lengths_N - corpus.prompts_N).max())
-            )
-            for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True)
-        ]
+        added, asked = [], state[Description].questions
+        for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True):
+            own = questions.of_task(task, asked) if self.config.closed_labels else ()
+            longest = int(corpus.lengths_N.max()), int((corpus.lengths_N - corpus.prompts_N).max())
+            added.append(LearnedTask(task.name, *longest, len(corpus), own))
+            asked += own
         return self.model(state).with_tasks(state, added)
 
     def packer(
@@ -108,7 +116,7 @@ class LamalLearner:
         """Makes this run's batches of `corpus`. `rng` takes an epoch, and `budget` changes the `Budget`."""
         config, model = self.config, self.model(state)
         batch_size = config.batch_size or max(4, len(corpus) // 1500)
-        lm = isinstance(self.method, LamalMethod) and self.method.lm_loss and config.lm_weight > 0
+        lm = self._has_lm_loss and config.lm_weight > 0
         return Packer(
             corpus,
             model.form,
@@ -123,7 +131,13 @@ class LamalLearner:
         config, model, replay = self.config, self.model(state), state.get(Replay) or Replay(())
         own = [part for part in self._corpora(state, stage) for _ in range(repeats(config, len(part)))]
         replayed = [model.form.corpus(samples, opening) for opening, samples in replay.groups]
-        packer = self.packer(state, Corpus.join([*own, *replayed]), functools.partial(stage.rng, "batches"))
+        tasks = enumerate(state[Description].tasks if self._has_lm_loss else ())
+        by_label = {self.opening(state, number) for number, task in tasks if task.is_sampled_by_label(config)}
+        parts = [
+            model.form.label_first(part) if by_label & {*part.openings_N[:1]} else part
+            for part in own + replayed
+        ]
+        packer = self.packer(state, Corpus.join(parts), functools.partial(stage.rng, "batches"))
 
         def batches(epoch: int) -> Sequence[Batch]:
             packed = packer.epoch(epoch)
@@ -144,7 +158,7 @@ class LamalLearner:
             self._training.step,
             self._training.optimizer.init,
             batches,
-            self.method.constants(state) if self.method.penalty else {},
+            Constants(model.base, self.method.constants(state) if self.method.penalty else {}),
             batches_per_dispatch=model.budget.batches_per_dispatch(packer.shapes[0]),
         )
 
@@ -153,17 +167,20 @@ class LamalLearner:
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        return {"score": estimate(task.metric, self._answers(state, rows, task.name), rows)}
+        answers = [found["answer"] for found in self.answers(state, rows, task.name)]
+        return {"score": estimate(task.metric, answers, rows)}
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
-        return [{"answer": answer} for answer in self._answers(state, inputs, None)]
+        return self.answers(state, inputs, None)
 
-    def _answers(self, state: State, examples: Sequence[Example], task: str | None) -> list[str]:
-        model = self.model(state)
-        room = min(state[Description].longest_answer, model.form.max_length // 2)
-        encoded, cut = model.form.encode(examples, room)
-        model.form.report_cuts(cut, f"{len(examples)} " + (f"scored rows of {task}" if task else "inputs"))
-        return list(map(model.vocabulary.decode, model.answer(state, encoded, task and f"scoring {task}")))
+    def answers(self, state: State, examples: Sequence[Example], task: str | None) -> list[dict[str, Any]]:
+        """What `predict` gives. `task` names the one that is being scored, for messages alone."""
+        found = answering.answers(self.model(state), state, examples, state[Description].questions, task)
+        if not self.config.closed_labels:
+            return [{"answer": one.text} for one in found]
+        return [
+            {"answer": one.text, "confidence": one.confidence and round(one.confidence, 4)} for one in found
+        ]
 
     def export(self, state: State, folder: Path) -> None:
-        export.write(self.model(state), state, folder)
+        export.write(self.model(state), state, self.config, folder)

@@ -14,4 +14,5 @@ SYSTEM = System(
     as_input=tasks.as_input,
     default_learner=LamalLearner,
     from_version_1=migrations.from_version_1,
+    earlier_settings=config.EARLIER_SETTINGS,
 )

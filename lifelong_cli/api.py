@@ -19,6 +19,7 @@ from lifelong_jax.learner import Learner, System
 from lifelong_jax.paths import local
 from lifelong_jax.scores import scored_once_note
 from lifelong_jax.state import State
+from lifelong_jax.storage import exports
 from lifelong_jax.storage.new_folder import new_folder
 from lifelong_jax.storage.run_folder import RunFolder
 from lifelong_jax.storage.saved import Saved, earlier_tasks, reopen_config
@@ -106,6 +107,8 @@ class Model:
             raise UserError(
                 f"This run's method is {self.learner.config.method}; only lamal generates samples."
             )
+        if self.saved is None:
+            raise UserError("An exported model generates no samples. Use its run's folder.")
         return self.learner.sample(self.state, task, count, seed)
 
     @memory_explained(FREE_MEMORY)
@@ -164,7 +167,7 @@ def load(folder: PathLike, **overrides: Any) -> Model:
     """Opens a model. It changes nothing in the folder, and executes no code from it.
 
     Args:
-        folder: A run's folder, or an exported CL-LSTM model.
+        folder: A run's folder, or an export.
         **overrides: Fields that say where and how to compute, such as `devices` and `precision`, and
             `model` or `encoder` if the pretrained model has moved.
     """
@@ -172,9 +175,15 @@ def load(folder: PathLike, **overrides: Any) -> Model:
     if (path / "tagger.json").is_file():
         from cl_lstm_jax import export
 
-        state, settings = export.read(path, find_system("cl_lstm").from_version_1)
+        state, settings = exports.read(export.FILES, path, find_system("cl_lstm").from_version_1)
         return _model(settings, overrides, state, None)
-    saved = Saved.read(RunFolder(path), find_system).with_base_at(find_system, overrides)
+    if (path / "lifelong.json").is_file():
+        from lamal_jax.export import read
+
+        find_system("lamal")  # Importing it makes its records known.
+        state, settings = read(path)
+        return _model(settings, overrides, state, None)
+    saved = Saved.read(RunFolder(path), find_system).with_bases_at(overrides)
     return _model(saved.config, overrides, saved.state, saved)
 
 

@@ -18,32 +18,35 @@ from lifelong_jax.step import AXIS
 
 
 def importance(
-    objective: Callable[[Tree, Tree], jax.Array],
+    objective: Callable[..., jax.Array],
     measure: Callable[[jax.Array], jax.Array],
     params: Tree,
     batches: Iterable[Batch],
     devices: Devices,
+    *constants: Tree,
 ) -> Tree:
-    """The mean over examples of `measure(gradient of objective(params, example))`.
+    """The mean over examples of `measure(gradient of objective(params, example, *constants))`.
 
     EWC's diagonal Fisher is `jnp.square` of the log-likelihood's gradient; MAS takes `jnp.abs` of the
     gradient of the output's squared norm. The batches' arrays are [device, example, ...], and
     `objective` must be constant on an example that is only padding.
     """
 
-    def add_examples(total: Tree, params: Tree, examples: Tree) -> Tree:
+    def add_examples(total: Tree, params: Tree, examples: Tree, constants: Tree) -> Tree:
         def add(total: Tree, example: Tree) -> tuple[Tree, None]:
-            grads = jax.grad(objective)(params, example)
+            grads = jax.grad(objective)(params, example, *constants)
             return jax.tree.map(lambda sum_, grad: sum_ + measure(grad), total, grads), None
 
         own, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, total), examples)
         return jax.tree.map(jnp.add, total, jax.lax.psum(own, AXIS))
 
-    accumulate = devices.map(add_examples, (REPLICATED, REPLICATED, SHARDED), REPLICATED, donate=[0])
-    params = devices.put(params)
+    accumulate = devices.map(
+        add_examples, (REPLICATED, REPLICATED, SHARDED, REPLICATED), REPLICATED, donate=[0]
+    )
+    params, constants = devices.put((params, constants))
     total, count = jax.tree.map(jnp.zeros_like, params), 0
     for batch in batches:
-        total = accumulate(total, params, devices.put(batch.arrays, SHARDED))
+        total = accumulate(total, params, devices.put(batch.arrays, SHARDED), constants)
         count += batch.examples
     return jax.tree.map(lambda sum_: sum_ / count, total)
 

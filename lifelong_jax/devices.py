@@ -74,7 +74,9 @@ class Devices:
         mapped = jax.shard_map(
             per_device, mesh=self.mesh, in_specs=tuple(inputs), out_specs=out_specs, check_vma=False
         )
-        return jax.jit(mapped, donate_argnums=tuple(donate))
+        # XLA's usual order for a CPU keeps far more arrays alive, which doubles a deep model's time and memory.
+        options = {"xla_cpu_enable_concurrency_optimized_scheduler": False} if self.platform == "cpu" else {}
+        return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=options)
 
 
 def _where_sharded(change: Callable[[jax.Array], jax.Array], specs: Any, trees: Tree) -> Tree:

@@ -183,7 +183,6 @@ class System:
         as_input: Makes such an input from one string or mapping.
         default_learner: The learner of every method that brings none of its own.
         from_version_1: Turns the arrays, facts and settings of format version 1 into a state and settings.
-        base_field: The config field that names the pretrained model.
         earlier_settings: For a stored run that lacks one of these fields, the value under which it behaves as
             it did when it was made.
     """
@@ -196,7 +195,6 @@ class System:
     as_input: Callable[[Any], Any]
     default_learner: Callable[[ConfigDict, Devices, Method], Learner]
     from_version_1: Callable[[Tree, dict[str, Any], dict[str, Any]], tuple[State, dict[str, Any]]]
-    base_field: str = "model"
     earlier_settings: Mapping[str, Any] = field(default_factory=dict)
 
     def learner(self, config: ConfigDict, devices: Devices, state: State | None = None) -> Learner:

@@ -13,6 +13,7 @@ os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".te
 
 import pytest
 from hypothesis import settings
+from safetensors.numpy import load_file, save_file
 
 from lifelong_jax.runtime import cache_compilations
 
@@ -33,3 +34,14 @@ def tiny_bert(tmp_path_factory):
     from tests import tiny
 
     return str(tiny.write_bert(tmp_path_factory.mktemp("bert")))
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    from tests import tiny
+
+    folder = tiny.write_llama(tmp_path_factory.mktemp("llama"), tie_word_embeddings=False)
+    weights = load_file(folder / "model.safetensors")
+    weights["lm_head.weight"] *= 6  # LoRA leaves it frozen, so it must be able to favour one token already.
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    return str(folder)

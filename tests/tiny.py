@@ -26,7 +26,7 @@ def _write(folder, config, tokenizer, shapes):
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": VOCABULARY}))
+    (folder / "config.json").write_text(json.dumps({"vocab_size": VOCABULARY} | config))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
     return folder
 
@@ -39,7 +39,7 @@ def _weights_and_biases(modules, bias_axis):
     }
 
 
-def write_gpt2(folder, layers=2):
+def _byte_tokenizer():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -52,6 +52,10 @@ def write_gpt2(folder, layers=2):
     )
     tokenizer.train_from_iterator(_texts(), trainer)
     assert tokenizer.get_vocab_size() == VOCABULARY
+    return tokenizer
+
+
+def write_gpt2(folder, layers=2):
     block = {
         "ln_1": (WIDTH,),
         "attn.c_attn": (WIDTH, 3 * WIDTH),
@@ -64,7 +68,42 @@ def write_gpt2(folder, layers=2):
     shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (256, WIDTH)}
     shapes |= _weights_and_biases(modules | {"ln_f": (WIDTH,)}, -1)
     config = {"model_type": "gpt2", "n_layer": layers, "n_embd": WIDTH, "n_head": 2, "n_positions": 256}
-    return _write(folder, config | {"eos_token_id": 0, "bos_token_id": 0}, tokenizer, shapes)
+    return _write(folder, config | {"eos_token_id": 0, "bos_token_id": 0}, _byte_tokenizer(), shapes)
+
+
+def write_llama(folder, layers=2, **changes):
+    """Or with another `model_type`, a Qwen. Its table has rows that no token has, as Qwen's do."""
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": layers,
+        "hidden_size": WIDTH,
+        "intermediate_size": 48,
+    }
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256}
+    config |= {"tie_word_embeddings": True, "eos_token_id": 0, "bos_token_id": 0} | changes
+    head = config.get("head_dim", WIDTH // 4)
+    dense = {
+        "self_attn.q_proj": (4 * head, WIDTH),
+        **{f"self_attn.{name}_proj": (config["num_key_value_heads"] * head, WIDTH) for name in "kv"},
+        "self_attn.o_proj": (WIDTH, 4 * head),
+        **{f"mlp.{name}_proj": (48, WIDTH) for name in ("gate", "up")},
+        "mlp.down_proj": (WIDTH, 48),
+    }
+    biased = [name for name in dense if config.get("mlp_bias" if "mlp" in name else "attention_bias")]
+    biased += list(dense)[:3] if config["model_type"] == "qwen2" else []
+    weights = dense | {"input_layernorm": (WIDTH,), "post_attention_layernorm": (WIDTH,)}
+    if config["model_type"] == "qwen3":
+        weights |= {f"self_attn.{name}_norm": (head,) for name in "qk"}
+    block = {f"{name}.weight": shape for name, shape in weights.items()}
+    block |= {f"{name}.bias": dense[name][:1] for name in biased}
+    shapes = {f"model.layers.{n}.{name}": shape for n in range(layers) for name, shape in block.items()}
+    shapes |= {"model.embed_tokens.weight": (VOCABULARY + 4, WIDTH), "model.norm.weight": (WIDTH,)}
+    if not config["tie_word_embeddings"]:
+        shapes["lm_head.weight"] = (VOCABULARY + 4, WIDTH)
+    _write(folder, config | {"vocab_size": VOCABULARY + 4}, _byte_tokenizer(), shapes)
+    turns = "{% for turn in messages %}<|endoftext|>{{ turn.role }}: {{ turn.content }}\n{% endfor %}"
+    (folder / "chat_template.jinja").write_text(turns + "<|endoftext|>assistant: ")
+    return folder
 
 
 def write_bert(folder, layers=1, family="bert"):

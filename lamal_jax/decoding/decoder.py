@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lamal_jax.decoding.labels import FREE, ROOT, LabelTree
 from lamal_jax.decoding.loop import DecodeState, Prompts, decode, prefill, take_rows
 from lifelong_jax.backbones.interface import CausalLM
 from lifelong_jax.devices import REPLICATED, SHARDED, Devices, fetch
@@ -27,10 +28,17 @@ class Request(NamedTuple):
     prompt: Sequence[int]
     most_tokens: int  # To generate, EOS included.
     seed: int = 0  # A request's draws depend on this alone, not on its row or its neighbours.
+    leanings_C: np.ndarray | None = None  # Added to each label's logits, when choosing among labels.
 
     @property
     def length(self) -> int:
         return len(self.prompt) + self.most_tokens
+
+
+class Finished(NamedTuple):
+    tokens: list[int]
+    label: int  # These two count only for a request that chose among labels.
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -54,15 +62,26 @@ class Decoder:
             top_k: Each token is drawn among this many: 1 is greedy, and 0 takes the whole distribution.
             title: Names a progress bar. Without it there is none.
         """
+        return [one.tokens for one in self._finish(params, requests, top_k, FREE, title)]
+
+    def choose(
+        self, params: Tree, requests: Sequence[Request], labels: LabelTree, title: str | None = None
+    ) -> list[Finished]:
+        """Greedily gives each request one of the `labels`. It must have room for their `depth`."""
+        return self._finish(params, requests, 1, labels, title)
+
+    def _finish(
+        self, params: Tree, requests: Sequence[Request], top_k: int, labels: LabelTree, title: str | None
+    ) -> list[Finished]:
         groups = defaultdict(list)  # Short requests do not attend over the long ones' cache.
         smallest = 64 if self.devices.platform == "cpu" else 256
         for index, request in enumerate(requests):
             groups[max(smallest, 1 << (request.length - 1).bit_length())].append(index)
         params = self.devices.put(params)
-        outputs: dict[int, list[int]] = {}
+        outputs: dict[int, Finished] = {}
         with progress_bar(title, len(requests), "row") as bar:
             for capacity, indices in sorted(groups.items()):
-                batch = _RunningBatch(self, capacity, len(indices), top_k)
+                batch = _RunningBatch(self, capacity, len(indices), top_k, labels)
                 waiting = deque((index, requests[index]) for index in indices)
                 while waiting or batch.occupied:
                     finished = batch.advance(params, waiting)
@@ -74,25 +93,31 @@ class Decoder:
 class _RunningBatch:
     """The host's view of the requests being decoded. All hosts keep the same."""
 
-    def __init__(self, decoder: Decoder, capacity: int, requests: int, top_k: int) -> None:
+    def __init__(self, decoder: Decoder, capacity: int, requests: int, top_k: int, labels: LabelTree) -> None:
         devices, size = decoder.devices, decoder.backbone.architecture
+        row_size = capacity * size.layers * size.kv_heads * size.head_width
         if devices.platform == "cpu":
             few = requests <= FEW_ROWS * devices.count
             rows = FEW_ROWS if few else min(64, max(FEW_ROWS, 8192 // capacity))
             self._read_shape = (1, capacity) if few else (max(256 // capacity, 1), max(capacity, 128))
         else:
-            rows = max(8, 2**29 // (capacity * size.layers * size.width))
-            rows = min(rows, 256)
+            rows = min(max(8, 2**29 // row_size), 256)
             self._read_shape = (max(4096 // capacity, 1), capacity)
-        row_bytes = 2 * size.layers * capacity * size.width * jnp.dtype(decoder.backbone.dtype).itemsize
+        row_bytes = 2 * row_size * jnp.dtype(decoder.backbone.dtype).itemsize
         rows = int(min(rows, max(FEW_ROWS, decoder.cache_bytes / row_bytes)))
-        self._devices = devices
+        self._devices, self._labels, self._edges = devices, labels, devices.put(labels.edges)
         self._read, self._take = _cache_programs(decoder.backbone, devices)
         self._run = _decode_program(decoder, top_k)
         zeros = functools.partial(np.zeros, (devices.count, rows))
         self._state = DecodeState(
-            np.zeros((devices.count, rows, capacity), np.int32),
-            *map(zeros, (np.int32, np.int32, np.uint32, bool)),
+            tokens_BM=np.zeros((devices.count, rows, capacity), np.int32),
+            position_B=zeros(np.int32),
+            last_B=zeros(np.int32),
+            seed_B=zeros(np.uint32),
+            active_B=zeros(bool),
+            node_B=zeros(np.int32),
+            log_probability_B=zeros(np.float32),
+            bias_BE=np.zeros((devices.count, rows, len(labels.edges.parent_E)), np.float32),
         )
         self._kv_cache = decoder.backbone.empty_kv_cache(
             (devices.count, rows), capacity, device=devices.sharding(SHARDED)
@@ -100,7 +125,7 @@ class _RunningBatch:
         # From (device, row) to the request's index and its prompt's length.
         self.occupied: dict[tuple[int, int], tuple[int, int]] = {}
 
-    def advance(self, params: Tree, waiting: deque[tuple[int, Request]]) -> dict[int, list[int]]:
+    def advance(self, params: Tree, waiting: deque[tuple[int, Request]]) -> dict[int, Finished]:
         """Fills the free rows, then decodes until a good share is free again."""
         while self._admit(params, waiting):
             pass
@@ -112,13 +137,15 @@ class _RunningBatch:
             until = self._shrink()
         put = self._devices.put
         self._kv_cache, state = self._run(
-            params, self._kv_cache, put(self._state, SHARDED), put(np.int32(until))
+            params, self._kv_cache, put(self._state, SHARDED), self._edges, put(np.int32(until))
         )
         self._state = jax.tree.map(np.array, fetch(state))
         finished = {}
         for row in [row for row in self.occupied if not self._state.active_B[row]]:
             index, start = self.occupied.pop(row)
-            finished[index] = self._state.tokens_BM[row][start : self._state.position_B[row] + 1].tolist()
+            own = DecodeState(*(field[row] for field in self._state))
+            tokens = own.tokens_BM[start : own.position_B + 1].tolist()
+            finished[index] = Finished(tokens, ~int(own.node_B), math.exp(own.log_probability_B))
         return finished
 
     def _shrink(self) -> int:
@@ -164,9 +191,13 @@ class _RunningBatch:
             prompts.batch_rows_RL[at] = row
             used[device, read_row] += read
             state.tokens_BM[device, row, : read + 1] = request.prompt
-            values = (read, request.length - 1, request.seed, True)
+            values = (read, request.length - 1, request.seed, True, ROOT, 0, 0)
             for field, value in zip(state[1:], values, strict=True):
                 field[device, row] = value
+            if request.leanings_C is not None:
+                state.bias_BE[device, row, : len(self._labels.below_EC)] = self._labels.bias(
+                    request.leanings_C
+                )
             self.occupied[device, row] = (index, read + 1)
         if used.any():
             self._kv_cache = self._read(params, self._kv_cache, self._devices.put(prompts, SHARDED))
@@ -187,5 +218,5 @@ def _cache_programs(backbone: CausalLM, devices: Devices) -> tuple[Any, Any]:
 def _decode_program(decoder: Decoder, top_k: int) -> Any:
     run = functools.partial(decode, decoder.backbone, decoder.outputs, decoder.eos, top_k)
     return decoder.devices.map(
-        run, (REPLICATED, SHARDED, SHARDED, REPLICATED), (SHARDED, SHARDED), donate=[1]
+        run, (REPLICATED, SHARDED, SHARDED, REPLICATED, REPLICATED), (SHARDED, SHARDED), donate=[1]
     )

@@ -1,6 +1,7 @@
 """What one device does in decoding: it prefills the KV cache with prompts, and generates from there.
 
-Axes: B rows of the running batch, M positions in one, R and L the packed rows that prompts are read in.
+Axes: B rows of the running batch, M positions in one, R and L the packed rows that prompts are read in, E the
+edges of a tree of labels.
 """
 
 from typing import Any, NamedTuple
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from lamal_jax.decoding.labels import Edges
 from lamal_jax.decoding.sampling import choose
-from lifelong_jax.backbones import head
+from lifelong_jax.backbones import head, lora
 from lifelong_jax.backbones.interface import CausalLM
 from lifelong_jax.backbones.layers import KeyValues
 from lifelong_jax.state import Tree
@@ -24,6 +26,9 @@ class DecodeState(NamedTuple):
     last_B: Any  # The position at which to stop.
     seed_B: Any  # Of each request's draws.
     active_B: Any  # False once a request has ended, and in a free row.
+    node_B: Any  # In the tree of labels.
+    log_probability_B: Any  # Of the way there.
+    bias_BE: Any  # Added to each edge's logit.
 
 
 class Prompts(NamedTuple):
@@ -36,7 +41,7 @@ class Prompts(NamedTuple):
 
 def prefill(backbone: CausalLM, params: Tree, kv_cache: list[KeyValues], prompts: Prompts) -> list[KeyValues]:
     """The cache with the prompts' keys and values written into their rows."""
-    _, seen = backbone.hidden_states(params, prompts.tokens_RL, prompts.positions_RL)
+    _, seen = backbone.hidden_states(lora.whole(params), prompts.tokens_RL, prompts.positions_RL)
     at = (prompts.batch_rows_RL, slice(None), prompts.positions_RL)
     return jax.tree.map(lambda cache, new: cache.at[at].set(new.swapaxes(1, 2), mode="drop"), kv_cache, seen)
 
@@ -54,10 +59,11 @@ def decode(
     params: Tree,
     kv_cache: list[KeyValues],
     state: DecodeState,
+    edges: Edges,
     until: jax.Array,
 ) -> tuple[list[KeyValues], DecodeState]:
-    """Generates until no more than `until` rows, over all devices, are active."""
-    each = jnp.arange(len(state.active_B))
+    """Generates until no more than `until` rows, over all devices, are active. Any `edges` confine it."""
+    each, params = jnp.arange(len(state.active_B)), lora.whole(params)
     table_VD = head.output_table(backbone.output_table(params), outputs, backbone.dtype)
     params = jax.tree.map_with_path(
         lambda path, leaf: leaf.astype(backbone.dtype) if path[-1].key == "kernel" else leaf, params
@@ -72,12 +78,18 @@ def decode(
         hidden_B1D, written = backbone.hidden_states(params, newest_B1, state.position_B[:, None], kv_cache)
         logits_BV = head.logits(hidden_B1D[:, 0], table_VD, outputs)
         drawn_B = jax.vmap(draw)(logits_BV, state.seed_B, state.position_B)
-        token_B = jnp.where(state.active_B, drawn_B, newest_B1[:, 0])
+        open_BE = edges.parent_E == state.node_B[:, None]
+        edge_logits_BE = jnp.where(open_BE, logits_BV[:, edges.token_E] + state.bias_BE, -1e30)
+        edge_B, walks_B = edge_logits_BE.argmax(axis=1), state.active_B & open_BE.any(axis=1)
+        node_B = jnp.where(walks_B, edges.child_E[edge_B], state.node_B)
+        token_B = jnp.select([walks_B, state.active_B], [edges.token_E[edge_B], drawn_B], newest_B1[:, 0])
         position_B = state.position_B + state.active_B
         return written, state._replace(
             tokens_BM=state.tokens_BM.at[each, position_B].set(token_B),
             position_B=position_B,
-            active_B=state.active_B & (token_B != eos) & (position_B < state.last_B),
+            active_B=state.active_B & (token_B != eos) & (position_B < state.last_B) & (node_B >= 0),
+            node_B=node_B,
+            log_probability_B=state.log_probability_B + walks_B * jax.nn.log_softmax(edge_logits_BE).max(1),
         )
 
     return jax.lax.while_loop(

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lamal_jax.learner import LamalLearner, LamalMethod
-from lamal_jax.replay.memory import StoredRows, with_stored_rows
+from lamal_jax.replay.memory import StoredRows, store_rows
 from lamal_jax.training.packing import Packed
 from lamal_jax.training.step import Training, Update
 from lifelong_jax.learner import Batch, LazyBatches, Lesson, Stage
@@ -30,11 +30,13 @@ class ConstrainedUpdate(NamedTuple):
 
 
 class ProjectedTraining(Training):
-    def gradients(self, params: Tree, update: Any) -> tuple[Tree, Metrics]:
-        grads, metrics = super().gradients(params, update)
+    def gradients(self, params: Tree, base: Tree, update: Any) -> tuple[Tree, Metrics]:
+        grads, metrics = super().gradients(params, base, update)
         if not isinstance(update, ConstrainedUpdate):  # The first task.
             return grads, metrics
-        reference, stored = super().gradients(params, Update(update.reference, update.rate, ~update.seed))
+        reference, stored = super().gradients(
+            params, base, Update(update.reference, update.rate, ~update.seed)
+        )
         return project(grads, reference), metrics | {"reference_loss": stored["loss"]}
 
 
@@ -64,8 +66,4 @@ class AGemLearner(LamalLearner):
         return replace(plain, batches=batches)
 
 
-def store(learner: LamalLearner, state: State, stage: Stage) -> State:
-    return with_stored_rows(state, stage, learner.config.memory_size)
-
-
-METHOD = LamalMethod(consolidate=store, learner=AGemLearner, baseline=True)
+METHOD = LamalMethod(consolidate=store_rows, learner=AGemLearner, baseline=True)

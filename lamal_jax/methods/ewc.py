@@ -8,8 +8,7 @@ from lamal_jax.learner import LamalLearner, LamalMethod
 from lamal_jax.replay.memory import some_rows
 from lamal_jax.training import importance
 from lamal_jax.training.packing import Packed
-from lamal_jax.training.step import scored_hidden
-from lifelong_jax.backbones import head
+from lamal_jax.training.step import loss
 from lifelong_jax.consolidation import Anchor, anchor_of, anchored_penalty
 from lifelong_jax.learner import Stage
 from lifelong_jax.state import State, Tree
@@ -26,15 +25,15 @@ def consolidate(learner: LamalLearner, state: State, stage: Stage) -> State:
     model = learner.model(state)
     backbone, outputs = model.backbone, model.vocabulary.outputs
 
-    def log_likelihood(params: Tree, example: Packed) -> jax.Array:
-        hidden_CSD, table_VD = scored_hidden(backbone, params, example, None), backbone.output_table(params)
-        return -head.cross_entropy(hidden_CSD, table_VD, example.targets_CS, example.qa_weights_CS, outputs)[
-            0
-        ]
+    def log_likelihood(params: Tree, example: Packed, base: Tree) -> jax.Array:
+        answer = example._replace(lm_weights_CS=jnp.zeros(()))
+        return -loss(params, base, answer, None, backbone, outputs, 0)[0]
 
     encoded, _ = model.form.encode(some_rows(stage, learner.config.importance_examples))
     corpus = model.form.corpus(encoded, model.vocabulary.gen)
-    return importance.anchored(state, log_likelihood, jnp.square, corpus, model.form, learner.devices)
+    return importance.anchored(
+        state, log_likelihood, jnp.square, corpus, model.form, learner.devices, model.base
+    )
 
 
 METHOD = LamalMethod(penalty=penalty, constants=anchor_of, consolidate=consolidate, baseline=True)

@@ -21,7 +21,7 @@ from ml_collections import ConfigDict
 from lamal_jax.tasks import Example
 from lamal_jax.tasks.metrics import estimate
 from lamal_jax.text.vocabulary import open_tokenizer
-from lifelong_jax.backbones import families, huggingface
+from lifelong_jax.backbones import families, huggingface, lora
 from lifelong_jax.backbones.huggingface import Base
 from lifelong_jax.backbones.interface import Encoder
 from lifelong_jax.backbones.layers import compute_dtype
@@ -79,7 +79,10 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Classifier:
-    """The pure functions: the training step, and prediction after local adaptation."""
+    """The pure functions: the training step, and prediction after local adaptation.
+
+    Under LoRA, `base` is the frozen encoder.
+    """
 
     encoder: Encoder
     dropout: float
@@ -90,25 +93,27 @@ class Classifier:
     def encode(self, encoder_params: Tree, tokens_RL: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """The hidden state at each row's first token, CLS. With a `key`, dropout is on."""
         encoder = self.encoder if key is None else self.encoder.clone(dropout=self.dropout)
-        return encoder.hidden_states(encoder_params, tokens_RL, key)[:, 0].astype(jnp.float32)
+        return encoder.hidden_states(lora.whole(encoder_params), tokens_RL, key)[:, 0].astype(jnp.float32)
 
-    def logits(self, params: Tree, tokens_RL: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        encoded_RD = self.encode(params["encoder"], tokens_RL, key)
+    def logits(
+        self, params: Tree, base: Tree, tokens_RL: jax.Array, key: jax.Array | None = None
+    ) -> jax.Array:
+        encoded_RD = self.encode(lora.Adapted(base, params["encoder"]), tokens_RL, key)
         return contract("rd,dc->rc", encoded_RD, params["head"]["kernel"]) + params["head"]["bias"]
 
-    def loss(self, params: Tree, rows: Rows, key: jax.Array | None = None) -> jax.Array:
-        logits_RC = self.logits(params, rows.tokens_RL, key)
+    def loss(self, params: Tree, base: Tree, rows: Rows, key: jax.Array | None = None) -> jax.Array:
+        logits_RC = self.logits(params, base, rows.tokens_RL, key)
         losses_R = optax.softmax_cross_entropy_with_integer_labels(logits_RC, rows.labels_R)
         return jnp.sum(rows.weights_R * losses_R)
 
     def step(self, state: TrainState, rows: Rows, constants: Tree) -> tuple[TrainState, Metrics]:
         key = jax.random.fold_in(jax.random.key(constants["seed"]), state.step)
         key = jax.random.fold_in(key, jax.lax.axis_index(AXIS))
-        loss, grads = jax.value_and_grad(self.loss)(state.params, rows, key)
+        loss, grads = jax.value_and_grad(self.loss)(state.params, constants["base"], rows, key)
         return apply_gradients(state, grads, OPTIMIZER, constants["rate"]), {"loss": jax.lax.psum(loss, AXIS)}
 
     def adapted_logits(
-        self, params: Tree, memory: Episodes, tokens_L: jax.Array, key_D: jax.Array
+        self, params: Tree, base: Tree, memory: Episodes, tokens_L: jax.Array, key_D: jax.Array
     ) -> jax.Array:
         """Fits a copy of the weights to the input's nearest stored examples, predicts, and discards it."""
         count = min(self.neighbours, len(memory.keys))
@@ -118,7 +123,7 @@ class Classifier:
 
         def objective(adapted: Tree) -> jax.Array:
             distance = optax.tree.norm(optax.tree.sub(adapted, params), squared=True)
-            return self.loss(adapted, rows) + PROXIMITY * distance
+            return self.loss(adapted, base, rows) + PROXIMITY * distance
 
         def adapt(_: Any, carry: Tree) -> Tree:
             adapted, momentum = carry
@@ -126,7 +131,7 @@ class Classifier:
             return optax.apply_updates(adapted, updates), momentum
 
         adapted, _ = jax.lax.fori_loop(0, self.adaptation_steps, adapt, (params, sgd.init(params)))
-        return self.logits(adapted, tokens_L[None])[0]
+        return self.logits(adapted, base, tokens_L[None])[0]
 
 
 class MbpaLearner:
@@ -154,7 +159,9 @@ class MbpaLearner:
             "kernel": np.zeros((encoder.architecture.width, 0), np.float32),
             "bias": np.zeros(0, np.float32),
         }
-        state = State({"params": {"encoder": self._key_network, "head": head}})
+        rank = self.config.lora_rank
+        trained = lora.initial(self._key_network, rank, self.config.seed) if rank else self._key_network
+        state = State({"params": {"encoder": trained, "head": head}})
         return state.with_records(base, Memory(config, Part("tokenizer", tokenizer)))
 
     def prepare(self, state: State, stage: Stage) -> State:
@@ -201,7 +208,7 @@ class MbpaLearner:
             return LazyBatches(len(plan), lambda index: batch(*plan[index]))
 
         seed = stage.rng("dropout").integers(2**32, dtype=np.uint32)
-        constants = {"seed": seed, "rate": np.float32(self.config.learning_rate)}
+        constants = {"seed": seed, "rate": np.float32(self.config.learning_rate), "base": self._base(state)}
         return Lesson(self._classifier(state).step, OPTIMIZER.init, batches, constants)
 
     def consolidate(self, state: State, stage: Stage) -> State:
@@ -223,12 +230,17 @@ class MbpaLearner:
     def _answers(self, state: State, examples: Sequence[Example], adapt: bool) -> list[str]:
         classifier, tokens_RL = self._classifier(state), self._tokens(state, examples)
         if adapt and classifier.adaptation_steps:
-            shared, keys_RD = (state.params, state[Memory].joined), self._keys(state, tokens_RL)
+            shared, keys_RD = (
+                (state.params, self._base(state), state[Memory].joined),
+                self._keys(state, tokens_RL),
+            )
             logits_RC = self._over_rows(
                 classifier.adapted_logits, shared, (tokens_RL, keys_RD), None, "adapting"
             )
         else:
-            logits_RC = self._over_rows(classifier.logits, (state.params,), (tokens_RL,), 32, None)
+            logits_RC = self._over_rows(
+                classifier.logits, (state.params, self._base(state)), (tokens_RL,), 32, None
+            )
         return [state[Memory].classes[best] for best in logits_RC.argmax(axis=1)]
 
     def _tokens(self, state: State, examples: Sequence[Example]) -> np.ndarray:
@@ -243,11 +255,19 @@ class MbpaLearner:
             logger.warning("Cut %d of %d contexts to %d tokens.", cut, *tokens_RL.shape)
         return tokens_RL
 
-    def _keys(self, state: State, tokens_RL: np.ndarray) -> np.ndarray:
+    def _pretrained(self, state: State) -> Tree:
         if self._key_network is None:
             copy = state[Memory].key_network
             self._key_network = copy.value if copy else state[Base].params(self._classifier(state).encoder)
-        return self._over_rows(self._classifier(state).encode, (self._key_network,), (tokens_RL,), 32, "keys")
+        return self._key_network
+
+    def _base(self, state: State) -> Tree:
+        return self._pretrained(state) if self.config.lora_rank else {}
+
+    def _keys(self, state: State, tokens_RL: np.ndarray) -> np.ndarray:
+        return self._over_rows(
+            self._classifier(state).encode, (self._pretrained(state),), (tokens_RL,), 32, "keys"
+        )
 
     def _over_rows(
         self,

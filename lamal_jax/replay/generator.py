@@ -93,7 +93,7 @@ class Generator:
                     spare.append((share, sample))
             samples: list[Encoded | None] = [sample for _, sample in chosen]
             if self._config.greedy_answers:
-                answers = self._model.answer(self._state, [sample for _, sample in chosen])
+                answers = self._answers(chosen)
                 samples = [
                     self._screen(
                         share, [*sample.prompt, self._model.vocabulary.ans, *answer], checked, lenient
@@ -107,6 +107,18 @@ class Generator:
                     share.prompts.discard(tuple(drawn.prompt))
             waiting = spare
 
+    def _answers(self, chosen: Sequence[tuple[Share, Encoded]]) -> list[list[int]]:
+        """Each sample's greedy answer, with EOS. One that was asked for by its label keeps that."""
+        eos = self._model.vocabulary.eos
+        free = [sample for share, sample in chosen if not self._labels(share)]
+        answers = iter(self._model.answer(self._state, free))
+        return [[*sample.answer, eos] if self._labels(share) else next(answers) for share, sample in chosen]
+
+    def _labels(self, share: Share) -> Sequence[str]:
+        """The labels that its samples are asked for by, if any."""
+        task = None if share.task is None else self._tasks[share.task]
+        return task.labels if task and task.is_sampled_by_label(self._config) else ()
+
     def _next_draws(self, share: Share, checked: bool) -> int:
         if not share.drawn:
             return share.asked
@@ -118,14 +130,37 @@ class Generator:
         return min(expected, max(DRAWS_PER_SAMPLE * share.asked, LEAST_DRAWS) - share.drawn)
 
     def _draw(self, shares: Sequence[Share]) -> list[list[int]]:
-        tasks, requests = self._tasks, []
+        tasks, vocabulary, requests, hints = self._tasks, self._model.vocabulary, [], []
+        # Each draw asks for the label that has the fewest samples, those being drawn included.
+        wanted = {id(share): self._label_counts(share) for share in {id(one): one for one in shares}.values()}
         for share, seed in zip(shares, self._rng.integers(2**31, size=len(shares)), strict=True):
+            hint: tuple[int, ...] = ()
+            if counts := wanted[id(share)]:
+                hint = min(counts, key=counts.__getitem__)
+                counts[hint] += 1
             # No sample may be longer than the task's longest training row.
             longest = max(task.longest for task in (tasks if share.task is None else [tasks[share.task]]))
-            most = min(longest, self._model.form.max_length - 1)
-            requests.append(Request([self.opening(share)], most, int(seed)))
+            most = min(longest, self._model.form.max_length - 1 - len(hint))
+            requests.append(Request([self.opening(share), *hint], most, int(seed)))
+            hints.append(hint)
             share.drawn += 1
-        return self._model.decoder.generate(self._state.params, requests, self._config.top_k, "sampling")
+        drawn = self._model.decoder.generate(
+            self._model.weights(self._state), requests, self._config.top_k, "sampling"
+        )
+        return [
+            [*tokens[: tokens.index(vocabulary.ans) + 1], *hint]
+            if hint and vocabulary.ans in tokens
+            else tokens
+            for tokens, hint in zip(drawn, hints, strict=True)
+        ]
+
+    def _label_counts(self, share: Share) -> dict[tuple[int, ...], int]:
+        """How many kept samples each label has, by its tokens and EOS, in a random order."""
+        labels, kept = self._labels(share), Counter(tuple(sample.answer) for sample in share.kept)
+        shuffled = self._model.vocabulary.encode(
+            [labels[n] for n in self._rng.permutation(len(labels)).tolist()]
+        )
+        return {(*tokens, self._model.vocabulary.eos): kept[tuple(tokens)] for tokens in shuffled}
 
     def opening(self, share: Share) -> int:
         vocabulary = self._model.vocabulary

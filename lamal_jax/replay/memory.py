@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lamal_jax.tasks import Example
-from lifelong_jax.learner import Stage
+from lifelong_jax.learner import Learner, Stage
 from lifelong_jax.state import Part, State, record
 
 type Row = tuple[str, str, tuple[str, ...]]  # The context, the question and the first answer.
@@ -29,7 +29,7 @@ def some_rows(stage: Stage, count: int) -> list[Example]:
     return [task.train[index] for index in chosen.tolist()]
 
 
-def with_stored_rows(state: State, stage: Stage, count: int) -> State:
-    """Stores up to `count` of the stage's training rows."""
-    stored = state.get(StoredRows) or StoredRows()
-    return state.with_records(stored.with_task(stage.tasks[0].id, some_rows(stage, count)))
+def store_rows(learner: Learner, state: State, stage: Stage) -> State:
+    """A method's `consolidate`, which stores up to `memory_size` of the stage's training rows."""
+    stored, rows = state.get(StoredRows) or StoredRows(), some_rows(stage, learner.config.memory_size)
+    return state.with_records(stored.with_task(stage.tasks[0].id, rows))

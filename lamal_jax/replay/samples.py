@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ml_collections import ConfigDict
 
+from lamal_jax.answering import among
 from lamal_jax.config import repeats
-from lamal_jax.model import Description, LanguageModel
+from lamal_jax.model import Description, LanguageModel, LearnedTask
 from lamal_jax.replay.generator import Generator, Share
 from lamal_jax.tasks import Example
 from lamal_jax.tasks.metrics import estimate
@@ -20,25 +21,44 @@ from lifelong_jax.learner import Stage
 from lifelong_jax.state import State
 
 LEAST_RATIO = 0.2  # Checked replay repeats a lower γ's samples until they weigh as much as the paper's.
+_FREE_TEXT, _LEAST_LABELS = 10, 4  # `least_replay` counts a task without labels, or with few, as so many.
 PROBES = 64  # Samples of a task on which two models are compared,
 LEAST_SOUND_PROBES = 8  # and the fewest sound draws that show that the model can write the task at all.
 
 logger = logging.getLogger(__name__)
 
 
-def share_size(config: ConfigDict, ratio: float, stage: Stage, shares: int) -> int:
-    """γ|T| / (i - 1), rounded up so that no task goes without. |T| counts a repeated row each time."""
+def share_sizes(config: ConfigDict, ratio: float, stage: Stage, tasks: Sequence[LearnedTask]) -> list[int]:
+    """How many rows each task before the stage gets replayed.
+
+    The paper's γ|T| / (i - 1) is rounded up so that no task goes without, and |T| counts a repeated row each
+    time. `least_replay` raises it to what the earlier task needs, however small the new one is.
+    """
     rows = len(stage.tasks[0].train)
-    return math.ceil(round(ratio * rows * repeats(config, rows) / shares, 6))
+    share = math.ceil(round(ratio * rows * repeats(config, rows) / stage.index, 6))
+    return [
+        max(share, min(task.rows, config.least_replay * max(len(task.labels) or _FREE_TEXT, _LEAST_LABELS)))
+        for task in tasks[: stage.index]
+    ]
+
+
+def _asked(
+    config: ConfigDict, ratio: float, stage: Stage, tasks: Sequence[LearnedTask]
+) -> dict[int | None, int]:
+    """For each earlier task's token, or for the shared one."""
+    if config.task_tokens:
+        return dict(enumerate(share_sizes(config, ratio, stage, tasks)))
+    (whole,) = share_sizes(config, ratio, replace(stage, index=1), tasks)
+    return {None: max(whole, sum(share_sizes(config, 0, stage, tasks)))}
 
 
 def pseudo_samples(
     model: LanguageModel, state: State, stage: Stage, config: ConfigDict
 ) -> list[tuple[int, list[Encoded]]]:
-    """γ samples for each of the new task's rows, as (opening token, samples) for each earlier task."""
-    tasks = list(range(stage.index)) if config.task_tokens else [None]
-    shares = [Share(task, share_size(config, config.gamma, stage, len(tasks))) for task in tasks]
-    earlier = state.with_records(replace(state[Description], tasks=state[Description].tasks[: stage.index]))
+    """The stage's replay, as (opening token, samples) for each earlier task."""
+    tasks = state[Description].tasks
+    shares = [Share(*one) for one in _asked(config, config.gamma, stage, tasks).items()]
+    earlier = state.with_records(replace(state[Description], tasks=tasks[: stage.index]))
     generator = Generator(model, earlier, config, stage.rng("replay"))
     generator.fill(shares, config.checked_replay)
     _publish(generator, shares, stage, config.keep_samples and stage.public)
@@ -55,7 +75,7 @@ def pseudo_samples(
                 )
             logger.warning(problem)
         elif config.checked_replay:  # A task with too few distinct samples still gets its weight.
-            shown = share_size(config, max(config.gamma, LEAST_RATIO), stage, len(tasks))
+            shown = _asked(config, max(config.gamma, LEAST_RATIO), stage, tasks)[share.task]
             share.kept = list(itertools.islice(itertools.cycle(share.kept), shown))
     return [(generator.opening(share), share.kept) for share in shares if share.kept]
 
@@ -102,8 +122,10 @@ def agreement(
 
     found: dict[str, Evaluation] = {name: {} for name in metrics}
     for name in filter(probes.get, metrics):
+        labels = before[Description].tasks[names.index(name)].labels
         old, new = (
-            [*map(model.vocabulary.decode, model.answer(one, probes[name]))] for one in (before, after)
+            [answer.text for answer in among(model, one, probes[name], labels, None)]
+            for one in (before, after)
         )
         # A sample has no dialogue and no table, so dsem and lfem become exact matches.
         metric = "nf1" if metrics[name] == "nf1" else "em"

@@ -13,6 +13,7 @@ from lamal_jax.tasks import answers
 from lamal_jax.tasks.example import FIELD_OPTIONS, Example, Fields, identity
 from lamal_jax.tasks.public import CLASSES, PARSERS
 from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test, read_squad
+from lifelong_jax.config import override
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files import inputs, intents, text
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
@@ -96,7 +97,9 @@ def _load_public(
     source: Source, config: ConfigDict, splits: Collection[str], reading: Reading
 ) -> Task[Example]:
     in_parts = intents.PART_OPTIONS if source.place in intents.PARSERS else ()
-    source.check([*SHARED_OPTIONS, "metric", *in_parts])
+    source.check([*SHARED_OPTIONS, "metric", "train_rows", *in_parts])
+    if "train_rows" in source.options:
+        config = override(config, {"max_train_examples": source.options["train_rows"]})
     public, options = dataset(source.place, config.data_dir), source.options
     metric = _chosen_metric(options) or public.entry.metric
     readers: Readers[Example] = {split: cache(reader) for split, reader in public_readers(public).items()}

@@ -3,20 +3,22 @@
     QA:        context question ANS answer EOS     loss on the answer and EOS
     LM:   GEN  context question ANS answer EOS     loss on every token
 
-Under `one_pass` the QA format opens with GEN too, and one sequence serves for both.
+Under `one_pass` the QA format opens with GEN too, and one sequence serves for both. A model that writes no
+samples may have a `Frame` of ordinary tokens in place of ANS.
 """
 
 import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lamal_jax.tasks import Example
 from lamal_jax.text.vocabulary import Vocabulary
 from lifelong_jax.errors import UserError
+from lifelong_jax.state import record
 
 ANS_WEIGHT = 5.0  # In the LM loss, as in the authors' code.
 NO_OPENING = -1
@@ -30,6 +32,15 @@ class Encoded(NamedTuple):
     answer: list[int]  # Without EOS.
 
 
+@record("lamal.frame")
+class Frame(NamedTuple):
+    """The tokens around every prompt."""
+
+    lead: Sequence[int]
+    cue: Sequence[int]  # The answer follows these,
+    space: str = " "  # and begins with this.
+
+
 @dataclass(frozen=True)
 class Corpus:
     """N examples end to end, each as prompt, ANS, answer, EOS."""
@@ -38,6 +49,8 @@ class Corpus:
     lengths_N: np.ndarray
     prompts_N: np.ndarray  # Each prompt's length, ANS included.
     openings_N: np.ndarray  # GEN or the task's token.
+    qa_N: np.ndarray  # Whether it counts in the QA loss,
+    lm_N: np.ndarray  # and in the LM loss. Only `Format.label_first` makes either false.
 
     def __len__(self) -> int:
         return len(self.lengths_N)
@@ -61,6 +74,12 @@ class Format:
     max_length: int
     question_first: bool
     one_pass: bool
+    frame: Frame
+
+    @property
+    def text_length(self) -> int:
+        """The most tokens that a context, a question and an answer may take together."""
+        return self.max_length - 1 - len(self.frame.lead) - len(self.frame.cue)
 
     def encode(
         self, examples: Sequence[Example], answer_room: int | None = None
@@ -72,11 +91,11 @@ class Format:
         contexts = self.vocabulary.encode([example.context for example in examples])
         questions = self.vocabulary.encode([example.question for example in examples])
         answers = self.vocabulary.encode(
-            ["" if answer_room is not None else one.answers[0] for one in examples]
+            ["" if answer_room is not None else one.answers[0] for one in examples], self.frame.space
         )
         encoded, cut = [], 0
         for example, context, question, answer in zip(examples, contexts, questions, answers, strict=True):
-            room = self.max_length - 2 - len(question) - len(answer) - (answer_room or 0)
+            room = self.text_length - len(question) - len(answer) - (answer_room or 0)
             if room < 0 and answer_room is None:
                 raise UserError(
                     f"A question and its answer take {self.max_length - room} tokens, and the limit is "
@@ -89,15 +108,29 @@ class Format:
 
     def corpus(self, encoded: Sequence[Encoded], opening: int) -> Corpus:
         """These examples end to end. In the LM format, each comes after the token `opening`."""
-        ans, eos = [self.vocabulary.ans], [self.vocabulary.eos]
-        parts = (part for prompt, answer in encoded for part in (prompt, ans, answer, eos))
-        prompts_N = np.array([len(prompt) + 1 for prompt, _ in encoded], np.int64)
+        (lead, cue, _), eos = self.frame, [self.vocabulary.eos]
+        parts = (part for prompt, answer in encoded for part in (lead, prompt, cue, answer, eos))
+        prompts_N = np.array([len(prompt) for prompt, _ in encoded], np.int64) + len(lead) + len(cue)
         return Corpus(
             tokens=np.fromiter(itertools.chain.from_iterable(parts), np.int32),
             lengths_N=prompts_N + np.array([len(answer) + 1 for _, answer in encoded], np.int64),
             prompts_N=prompts_N,
             openings_N=np.full(len(encoded), opening),
+            qa_N=np.ones(len(encoded), bool),
+            lm_N=np.ones(len(encoded), bool),
         )
+
+    def label_first(self, corpus: Corpus) -> Corpus:
+        """Each example twice: as it is for the QA loss, and after its own answer and EOS for the LM loss.
+
+        A sample can then be asked for by its label.
+        """
+        told, never = [], np.zeros(len(corpus), bool)
+        for tokens, size in zip(np.split(corpus.tokens, corpus.starts_N[1:]), corpus.prompts_N, strict=True):
+            prompt, ending = tokens[: size - 1].tolist(), tokens[size:].tolist()
+            told.append(Encoded((ending + prompt)[: self.max_length - 1 - len(ending)], ending[:-1]))
+        written = replace(self.corpus(told, NO_OPENING), openings_N=corpus.openings_N, qa_N=never)
+        return Corpus.join([replace(corpus, lm_N=never), written])
 
     def training_corpus(self, name: str, examples: Sequence[Example], opening: int) -> Corpus:
         parts, cut = [], 0
@@ -115,7 +148,7 @@ class Format:
     def asking(self, prompt: Sequence[int]) -> list[int]:
         """What the model reads before it answers. It does not name the task."""
         opening = [self.vocabulary.gen] if self.one_pass else []
-        return [*opening, *prompt, self.vocabulary.ans]
+        return [*opening, *self.frame.lead, *prompt, *self.frame.cue]
 
 
 class Sequences(NamedTuple):
@@ -132,8 +165,10 @@ def sequences(corpus: Corpus, form: Format, lm: bool, rng: np.random.Generator) 
     count, gen = len(corpus), form.vocabulary.gen
     if form.one_pass:
         # Answers are asked for after GEN, and samples after the task's token: each opens half the time.
-        opening_N = np.where(rng.random(count) < 0.5 * lm, corpus.openings_N, gen)
-        formats = [(opening_N, True, lm)]
+        is_own_N = (rng.random(count) < 0.5 * lm) & corpus.lm_N | ~corpus.qa_N
+        formats: list[tuple[Any, Any, Any]] = [
+            (np.where(is_own_N, corpus.openings_N, gen), corpus.qa_N, corpus.lm_N & lm)
+        ]
     else:
         formats = [(np.full(count, NO_OPENING), True, False), (corpus.openings_N, False, True)][: 1 + lm]
     columns = [np.broadcast_arrays(np.arange(count), *fields) for fields in formats]

@@ -16,6 +16,7 @@ class Vocabulary:
 
     serialised: str  # The tokenizer's JSON.
     eos: int
+    adds_tokens: bool = True  # False where prompts are plain text, and the model writes no samples.
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -32,18 +33,18 @@ class Vocabulary:
     @property
     def outputs(self) -> int:
         """How many tokens can be predicted: text, EOS and ANS."""
-        return self.gen
+        return self.gen if self.adds_tokens else self.ans
 
     def task_token(self, task: int) -> int:
         return self.gen + 1 + task
 
     def table_rows(self, tasks: int) -> int:
-        return -(-self.task_token(tasks) // BLOCK) * BLOCK
+        return -(-self.task_token(tasks) // BLOCK) * BLOCK if self.adds_tokens else self.ans
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+    def encode(self, texts: Sequence[str], before: str = " ") -> list[list[int]]:
         """Each text on its own, after a space. Questions and labels repeat, and are encoded once."""
         distinct = list(dict.fromkeys(texts))
-        spaced = [f" {text}" if text else "" for text in distinct]
+        spaced = [before + text if text else "" for text in distinct]
         encoded = self.tokenizer.encode_batch_fast(spaced, add_special_tokens=False)
         ids = {text: encoding.ids for text, encoding in zip(distinct, encoded, strict=True)}
         return [ids[text] for text in texts]

@@ -19,15 +19,16 @@ _EXAMPLES_AT_ONCE = 8  # On each device.
 
 def anchored(
     state: State,
-    objective: Callable[[Tree, Packed], jax.Array],
+    objective: Callable[[Tree, Packed, Tree], jax.Array],
     measure: Callable[[jax.Array], jax.Array],
     corpus: Corpus,
     form: Format,
     devices: Devices,
+    base: Tree,
 ) -> State:
     """Anchors the state's weights, with the mean over `corpus` of `measure(gradient of objective)`."""
     measured = consolidation.importance(
-        objective, measure, state.params, _one_by_one(corpus, form, devices.count), devices
+        objective, measure, state.params, _one_by_one(corpus, form, devices.count), devices, base
     )
     return state.with_records(Anchor.at(state.params, measured, state.get(Anchor)))
 

@@ -39,10 +39,12 @@ class Budget:
     dispatch_tokens: int  # A step on fewer may be over before the host has handed out the next.
 
     @classmethod
-    def of(cls, devices: Devices, architecture: Architecture, activation_gb: float) -> Budget:
+    def of(cls, devices: Devices, architecture: Architecture, activation_gb: float, frozen: bool) -> Budget:
+        """With a `frozen` base, a token costs less to train on, and a program more to compile."""
         if devices.platform == "cpu":
-            return cls(devices.count, architecture, 1e9 * (activation_gb or 1.5), 4, 4000, 384, 0)
-        memory = devices.mesh.local_devices[0].memory_stats()["bytes_limit"]
+            compile_tokens = 20_000 if frozen else 4000
+            return cls(devices.count, architecture, 1e9 * (activation_gb or 1.5), 4, compile_tokens, 384, 0)
+        memory = (devices.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 12e9)
         return cls(devices.count, architecture, 1e9 * activation_gb or memory / 3, 2, 2_000_000, 4096, 2048)
 
     def round_up(self, size: float, multiple: int = 1) -> int:
@@ -52,7 +54,8 @@ class Budget:
     def row_bytes(self, length: int) -> int:
         """What the backward pass keeps of one row, roughly."""
         size = self.architecture
-        return 4 * size.layers * length * (12 * size.width + 2 * size.hidden + 3 * size.heads * length)
+        hidden = size.hidden * (4 if size.gated else 2)
+        return 4 * size.layers * length * (12 * size.width + hidden + 3 * size.heads * length)
 
     def remat(self, length: int) -> bool:
         """Recomputing adds a third to the work, so it waits until a single row is far over budget."""

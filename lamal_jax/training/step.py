@@ -1,5 +1,6 @@
 """LAMAL's loss, L = QA + λ·LM, with its optimiser and training step."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 
 from lamal_jax.text.vocabulary import Vocabulary
 from lamal_jax.training.packing import Packed
-from lifelong_jax.backbones import head
+from lifelong_jax.backbones import head, lora
 from lifelong_jax.backbones.interface import CausalLM
 from lifelong_jax.state import Tree
 from lifelong_jax.step import AXIS, Metrics, TrainState, apply_gradients
@@ -27,19 +28,36 @@ class Update(NamedTuple):
     seed: Any  # For dropout.
 
 
-def scored_hidden(backbone: CausalLM, params: Tree, piece: Packed, key: jax.Array | None) -> jax.Array:
-    """The last hidden states, [chunk, position, width], where the loss looks. `key` is for dropout."""
+class Constants(NamedTuple):
+    """What a step reads and leaves alone."""
+
+    base: Tree  # As `lora.Adapted` has it.
+    method: Tree  # What the method's penalty reads.
+
+
+def scored_hidden(
+    backbone: CausalLM, weights: lora.Adapted, piece: Packed, key: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """The last hidden states, [chunk, position, width], where the loss looks, and the output table."""
+    params = lora.whole(weights)
     hidden_RLD, _ = backbone.hidden_states(params, piece.tokens_RL, piece.positions_RL, dropout_key=key)
-    return hidden_RLD.reshape(-1, hidden_RLD.shape[-1])[piece.scored_CS]
+    return hidden_RLD.reshape(-1, hidden_RLD.shape[-1])[piece.scored_CS], backbone.output_table(params)
 
 
 def loss(
-    params: Tree, piece: Packed, key: jax.Array | None, backbone: CausalLM, outputs: int, lm_weight: float
+    params: Tree,
+    base: Tree,
+    piece: Packed,
+    key: jax.Array | None,
+    backbone: CausalLM,
+    outputs: int,
+    lm_weight: float,
 ) -> tuple[jax.Array, Metrics]:
-    """One piece's share of the batch's loss, and of its two terms."""
+    """One piece's share of the batch's loss, and of its two terms. `key` is for dropout."""
     weights_CS = piece.qa_weights_CS + lm_weight * piece.lm_weights_CS
-    hidden_CSD, table_VD = scored_hidden(backbone, params, piece, key), backbone.output_table(params)
-    total, losses_CS = head.cross_entropy(hidden_CSD, table_VD, piece.targets_CS, weights_CS, outputs)
+    hidden_CSD, table_VD = scored_hidden(backbone, lora.Adapted(base, params), piece, key)
+    frozen = len(base.get("tokens", ()))
+    total, losses_CS = head.cross_entropy(hidden_CSD, table_VD, piece.targets_CS, weights_CS, outputs, frozen)
     return total, {
         "loss": total,
         "qa_loss": jnp.sum(piece.qa_weights_CS * losses_CS),
@@ -60,10 +78,12 @@ def adamw(config: ConfigDict, backbone: CausalLM, vocabulary: Vocabulary) -> opt
 
     def hasten_new_tokens(updates: Tree, params: Tree) -> Tree:
         """At the rate that suits pretrained weights, ANS takes hundreds of updates to become a token."""
-        new_V1 = jnp.arange(len(backbone.output_table(updates)))[:, None] >= vocabulary.ans
-        return backbone.map_token_tables(
-            lambda table: table * jnp.where(new_V1, config.new_token_rate, 1), updates
-        )
+        first = 0 if config.lora_rank else vocabulary.ans
+
+        def hastened(table_VD: jax.Array) -> jax.Array:
+            return table_VD * jnp.where(jnp.arange(len(table_VD))[:, None] >= first, config.new_token_rate, 1)
+
+        return backbone.map_token_tables(hastened, updates)
 
     def decays(params: Tree) -> Tree:
         return jax.tree.map_with_path(lambda path, _: path[-1].key != "bias", params)
@@ -100,16 +120,20 @@ class Training:
     def optimizer(self) -> optax.GradientTransformation:
         return adamw(self.config, self.backbone, self.vocabulary)
 
-    def gradients(self, params: Tree, update: Update) -> tuple[Tree, Metrics]:
+    def gradients(self, params: Tree, base: Tree, update: Update) -> tuple[Tree, Metrics]:
         """This device's share of the loss's gradient and of the metrics, summed over the batch's pieces."""
         count, _, length = update.pieces.tokens_RL.shape
-        trained = self.backbone.clone(dropout=self.config.dropout, remat=self.remat(length))
+        trained = self.backbone.clone(
+            dropout=self.config.dropout * self.backbone.has_dropout, remat=self.remat(length)
+        )
         key = jax.random.fold_in(jax.random.key(update.seed), jax.lax.axis_index(AXIS))
 
+        @functools.partial(jax.jit, inline=True)  # So that it is traced once for its shapes and the loop.
         def gradient(index: Any) -> Tree:
             piece = jax.tree.map(lambda array: array[index], update.pieces)
             return jax.grad(loss, has_aux=True)(
                 params,
+                base,
                 piece,
                 jax.random.fold_in(key, index),
                 trained,
@@ -119,17 +143,16 @@ class Training:
 
         if count == 1:
             return gradient(0)
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradient, 0))
+        zeros = jax.tree.map(jnp.zeros_like, gradient.eval_shape(0))
         return jax.lax.fori_loop(
             0, count, lambda index, total: jax.tree.map(jnp.add, total, gradient(index)), zeros
         )
 
-    def step(self, state: TrainState, update: Update, constants: Tree) -> tuple[TrainState, Metrics]:
-        """One update. `constants` are what the method's penalty reads."""
-        grads, metrics = self.gradients(state.params, update)
+    def step(self, state: TrainState, update: Update, constants: Constants) -> tuple[TrainState, Metrics]:
+        grads, metrics = self.gradients(state.params, constants.base, update)
         if penalty := self.penalty:
             share, pull = jax.value_and_grad(
-                lambda params: penalty(params, constants, self.config) / jax.lax.axis_size(AXIS)
+                lambda params: penalty(params, constants.method, self.config) / jax.lax.axis_size(AXIS)
             )(state.params)
             grads = jax.tree.map(jnp.add, grads, pull)
             metrics |= {"loss": metrics["loss"] + share, "penalty": share}

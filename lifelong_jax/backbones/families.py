@@ -8,14 +8,27 @@ import jax.numpy as jnp
 from lifelong_jax.backbones.bert import BERT
 from lifelong_jax.backbones.gpt2 import GPT2
 from lifelong_jax.backbones.interface import Backbone
+from lifelong_jax.backbones.llama import Llama, Qwen2, Qwen3
 from lifelong_jax.backbones.mpnet import MPNet
 from lifelong_jax.errors import UserError
 
-FAMILIES: dict[str, type[Backbone]] = {"gpt2": GPT2, "bert": BERT, "mpnet": MPNet}
+FAMILIES: dict[str, type[Backbone]] = {
+    "gpt2": GPT2,
+    "llama": Llama,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "bert": BERT,
+    "mpnet": MPNet,
+}
 # Hub names to suggest for one that is misspelt.
 KNOWN_MODELS = (
     "distilbert/distilgpt2",
     *(f"openai-community/gpt2{size}" for size in ("", "-medium", "-large", "-xl")),
+    *(
+        f"HuggingFaceTB/SmolLM2-{size}{kind}"
+        for size in ("135M", "360M", "1.7B")
+        for kind in ("", "-Instruct")
+    ),
     "google-bert/bert-base-uncased",
     "intfloat/e5-small-v2",
     *(f"sentence-transformers/all-{size}-v2" for size in ("MiniLM-L6", "MiniLM-L12", "mpnet-base")),

@@ -1,6 +1,6 @@
 """The output head and its cross-entropy, on scored positions only and a chunk at a time.
 
-Axes: C chunks, S positions in a chunk, D width, V vocabulary, T loss terms.
+Axes: C chunks, S positions in a chunk, D width, V vocabulary.
 """
 
 import functools
@@ -29,20 +29,31 @@ def logits(hidden_SD: jax.Array, table_VD: jax.Array, outputs: int) -> jax.Array
     return jnp.where(jnp.arange(len(table_VD)) < outputs, logits_SV, -jnp.inf)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4, 5))
 def cross_entropy(
-    hidden_CSD: jax.Array, table_VD: jax.Array, targets_CS: jax.Array, weights_CS: jax.Array, outputs: int
+    hidden_CSD: jax.Array,
+    table_VD: jax.Array,
+    targets_CS: jax.Array,
+    weights_CS: jax.Array,
+    outputs: int,
+    frozen: int = 0,
 ) -> tuple[jax.Array, jax.Array]:
     """The weighted sum of the positions' losses, and (without a gradient) each position's own.
 
     Positions that have a weight come first; the chunks after them are skipped. Each chunk's gradient is
-    taken while its logits exist, so they are neither stored nor computed twice.
+    taken while its logits exist, so they are neither stored nor computed twice. The table's first `frozen`
+    rows get no gradient.
     """
-    return _forward(hidden_CSD, table_VD, targets_CS, weights_CS, outputs)[0]
+    return _forward(hidden_CSD, table_VD, targets_CS, weights_CS, outputs, frozen)[0]
 
 
 def _forward(
-    hidden_CSD: jax.Array, table_VD: jax.Array, targets_CS: jax.Array, weights_CS: jax.Array, outputs: int
+    hidden_CSD: jax.Array,
+    table_VD: jax.Array,
+    targets_CS: jax.Array,
+    weights_CS: jax.Array,
+    outputs: int,
+    frozen: int,
 ) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
     cast_VD = output_table(table_VD, outputs, hidden_CSD.dtype)
 
@@ -59,16 +70,21 @@ def _forward(
         return (
             losses_CS.at[chunk].set(losses_S),
             dhidden_CSD.at[chunk].set(contract("sv,vd->sd", dlogits_SV, cast_VD).astype(hidden_SD.dtype)),
-            dtable_VD + kernel_gradient(dlogits_SV, hidden_SD),
+            dtable_VD + kernel_gradient(dlogits_SV[:, frozen:], hidden_SD),
         )
 
     used = jnp.sum(jnp.any(weights_CS != 0, axis=1))
-    zeros = (jnp.zeros_like(weights_CS), jnp.zeros_like(hidden_CSD), jnp.zeros_like(table_VD))
+    zeros = (jnp.zeros_like(weights_CS), jnp.zeros_like(hidden_CSD), jnp.zeros_like(table_VD[frozen:]))
     losses_CS, dhidden_CSD, dtable_VD = jax.lax.fori_loop(0, used, add_chunk, zeros)
-    return (jnp.sum(weights_CS * losses_CS), losses_CS), (dhidden_CSD, dtable_VD)
+    return (jnp.sum(weights_CS * losses_CS), losses_CS), (
+        dhidden_CSD,
+        jnp.pad(dtable_VD, [(frozen, 0), (0, 0)]),
+    )
 
 
-def _backward(outputs: int, gradients: tuple[jax.Array, jax.Array], cotangents: Any) -> tuple[Any, ...]:
+def _backward(
+    outputs: int, frozen: int, gradients: tuple[jax.Array, jax.Array], cotangents: Any
+) -> tuple[Any, ...]:
     return (*(gradient * cotangents[0].astype(gradient.dtype) for gradient in gradients), None, None)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 from unittest import mock
 
 import numpy as np
@@ -29,12 +29,14 @@ _LFS_POINTER = b"version https://git-lfs"
 class Base:
     """Which pretrained model a run began from. Where its weights stay frozen, this stands in for a copy."""
 
+    field: ClassVar[str] = "model"  # The config field that names it.
+
     name: str  # A hub name, or a folder's absolute path.
     revision: str | None  # The hub's commit.
     checksum: str  # The SHA-256 of its weights' files, end to end.
 
     @classmethod
-    def find(cls, name: str, revision: str | None = None) -> tuple[Base, Path]:
+    def find(cls, name: str, revision: str | None = None) -> tuple[Self, Path]:
         """The record of a hub name or folder, and the folder that its files are in."""
         given = Path(name).expanduser()
         if given.is_absolute() and not given.is_dir():
@@ -52,15 +54,15 @@ class Base:
         name, revision = (str(folder), None) if given.is_dir() else (name, folder.name)
         return cls(name, revision, digest.hexdigest()), folder
 
-    def moved_to(self, name: str) -> Base:
+    def moved_to(self, name: str) -> Self:
         """The same model under another hub name or folder. Raises UserError if its weights differ."""
-        found, _ = Base.find(name)
+        found, _ = self.find(name)
         if found.checksum != self.checksum:
             raise UserError(f"{name} has other weights than {self.name}, which this run began from.")
         return found
 
-    def params(self, backbone: Backbone, field: str = "model") -> Tree:
-        """Reads the weights again. If that fails, the error names the config's `field` for them."""
+    def params(self, backbone: Backbone) -> Tree:
+        """Reads the weights again."""
         try:
             found, folder = Base.find(self.name, self.revision)
             if found.checksum != self.checksum:
@@ -68,9 +70,20 @@ class Base:
         except UserError as error:
             raise UserError(
                 f"This run needs the pretrained model {self.name}. {error} "
-                f"Give its place as --config.{field}."
+                f"Give its place as --config.{self.field}."
             ) from None
-        return _read_params(folder, backbone)
+        return read_params(folder, backbone)
+
+
+@record("encoder_base")
+@dataclass(frozen=True)
+class EncoderBase(Base):
+    """The sentence encoder that a router reads texts with."""
+
+    field: ClassVar[str] = "encoder"
+
+
+BASES = (Base, EncoderBase)
 
 
 class Pretrained[Kind: Backbone](NamedTuple):
@@ -97,24 +110,41 @@ def read[Kind: Backbone](name: str, kind: type[Kind]) -> Pretrained[Kind]:
         )
     for file in vocabulary:
         _check_is_fetched(folder / file)
-    with mock.patch.dict(os.environ, TRANSFORMERS_NO_ADVISORY_WARNINGS="1"):  # It would ask for PyTorch.
-        from transformers import AutoConfig, AutoTokenizer
-
     with _reading(f"The config.json of {name}"):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+        config = _transformers().AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
     config.pop("_name_or_path", None)
     backbone = families.build(config, kind)
     with _reading(f"The tokenizer of {name}"):
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+        loaded = _transformers().AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = loaded.backend_tokenizer
     if tokenizer.get_vocab_size() > config["vocab_size"]:
         raise UserError(
             f"The tokenizer of {name} has {tokenizer.get_vocab_size():,} tokens, but its weights have "
             f"{config['vocab_size']:,}. Give it the tokenizer that it was trained with."
         )
-    return Pretrained(base, config, tokenizer.to_str(), backbone, _read_params(folder, backbone))
+    return Pretrained(base, config, tokenizer.to_str(), backbone, read_params(folder, backbone))
 
 
-def _read_params(folder: Path, backbone: Backbone) -> Tree:
+def chat_frame(base: Base) -> tuple[list[int], list[int]]:
+    """The tokens that the model's chat template puts before a user's message, and after it."""
+    with _reading(f"The chat template of {base.name}"):
+        tokenizer = _transformers().AutoTokenizer.from_pretrained(
+            base.name, revision=base.revision, trust_remote_code=False
+        )
+        turn, options = [{"role": "user", "content": "\0"}], {"enable_thinking": False}
+        text = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, **options)
+        before, after = tokenizer(text.split("\0"), add_special_tokens=False).input_ids
+    return before, after
+
+
+def _transformers() -> Any:
+    with mock.patch.dict(os.environ, TRANSFORMERS_NO_ADVISORY_WARNINGS="1"):  # It would ask for PyTorch.
+        import transformers
+    return transformers
+
+
+def read_params(folder: Path, backbone: Backbone) -> Tree:
+    """The weights in a Hugging Face folder, as float32."""
     weights = {}
     for shard in _shards(folder):
         with _reading(str(folder / shard)):
@@ -125,7 +155,7 @@ def _read_params(folder: Path, backbone: Backbone) -> Tree:
                 )
                 weights[name] = value.astype(np.float32, copy=False)
     params = {}
-    for path, (names, transposed, row) in backbone.sources().items():
+    for path, (names, transposed, row, *_) in backbone.sources().items():
         if missing := [name for name in names if name not in weights]:
             raise UserError(f"The model's weights lack {missing[0]}, so they do not fit its config.json.")
         joined = np.concatenate([weights[name] for name in names]) if len(names) > 1 else weights[names[0]]
@@ -148,11 +178,11 @@ def read_json(base: Base, file: str) -> Any:
 
 def named_weights(backbone: Backbone, params: Tree) -> dict[str, np.ndarray]:
     """`params`, or their gradients, under Hugging Face's names and in its shapes."""
-    ours, weights = traverse_util.flatten_dict(params, sep="/"), {}
-    for path, (names, transposed, row) in backbone.sources().items():
-        joined = np.asarray(ours[path].T if transposed else ours[path] if row is None else ours[path][None])
-        for name, part in zip(names, np.split(joined, len(names)), strict=True):
-            weights[backbone.prefix + name] = np.ascontiguousarray(part)
+    ours, weights = traverse_util.flatten_dict(params, sep="/"), dict[str, np.ndarray]()
+    for path, source in backbone.sources().items():
+        weight, prefix = np.asarray(ours[path]), backbone.prefix if source.prefixed else ""
+        joined = weight.T if source.transposed else weight if source.row is None else weight[None]
+        weights |= {prefix + name: part for name, part in source.split(joined).items()}
     return weights
 
 

@@ -9,9 +9,18 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
-from lifelong_jax.backbones.layers import Architecture, EncoderBlock, KeyValues, Layer
+from lifelong_jax.backbones.layers import (
+    Architecture,
+    DecoderBlock,
+    EncoderBlock,
+    KeyValues,
+    Layer,
+    segment_mask,
+)
+from lifelong_jax.errors import UserError
 from lifelong_jax.state import Tree
 
 
@@ -21,6 +30,21 @@ class Source(NamedTuple):
     names: tuple[str, ...]  # Several are joined along their first axis, as queries, keys and values are.
     transposed: bool = False  # As `torch.nn.Linear` keeps its kernel.
     row: int | None = None  # If we use only this row.
+    shares: tuple[int, ...] = ()  # The relative sizes of those that are joined, if they differ.
+    prefixed: bool = True  # Whether an export puts the backbone's `prefix` before the names.
+
+    def split(self, joined: np.ndarray) -> dict[str, np.ndarray]:
+        """Each name's part of an array, along its first axis."""
+        ends = np.cumsum(self.shares or [1] * len(self.names))
+        parts = np.split(joined, ends[:-1] * len(joined) // ends[-1])
+        return dict(zip(self.names, map(np.ascontiguousarray, parts), strict=True))
+
+
+def require(config: Mapping[str, Any], **implemented: Any) -> None:
+    """Refuses a Hugging Face config that gives any of these fields another value."""
+    for field, value in implemented.items():
+        if config.get(field, value) != value:
+            raise UserError(f"{config['model_type']} models with {field}={config[field]} are not supported.")
 
 
 def module_sources(ours: str, *theirs: str, linear: bool = True) -> dict[str, Source]:
@@ -53,6 +77,9 @@ class Backbone(Layer):
     @nn.nowrap
     def sources(self) -> dict[str, Source]:
         """For the path of each of our weights, as "block_0/mlp/up/kernel", where Hugging Face has it."""
+        raise NotImplementedError
+
+    def embed(self, tokens_RL: jax.Array, positions_RL: jax.Array) -> jax.Array:
         raise NotImplementedError
 
     @nn.nowrap
@@ -89,9 +116,6 @@ class Encoder(Backbone):
             sources |= module_sources(f"block_{n}/{ours}", *(f"encoder.layer.{n}.{one}" for one in theirs))
         return sources | module_sources("norm", "embeddings.LayerNorm")
 
-    def embed(self, tokens_RL: jax.Array, positions_RL: jax.Array) -> jax.Array:
-        raise NotImplementedError
-
     def attention_bias(self, length: int) -> jax.Array | None:
         """What every layer adds to its attention scores, [H, L, M]."""
         return None
@@ -119,13 +143,29 @@ class Encoder(Backbone):
 
 
 class CausalLM(Backbone):
-    """Predicts the next token. Its `__call__` takes the three inputs of `hidden_states`."""
+    """Predicts the next token. A family brings its `embed`."""
 
     torch_class: ClassVar[str]  # The transformers class that loads an export.
-    # The weights that have a row for each token. The last gives the logits; a tied head has only one.
-    token_tables: ClassVar[tuple[str, ...]]
+    has_dropout: ClassVar[bool] = True  # A family that was pretrained without any is trained without any.
 
     remat: bool = False  # Keeps only each block's input for the backward pass.
+
+    @nn.compact
+    def __call__(
+        self, tokens_RL: jax.Array, positions_RL: jax.Array, kv_cache: Sequence[KeyValues] | None = None
+    ) -> tuple[jax.Array, list[KeyValues]]:
+        # The residual stream stays float32: it grows large, and bfloat16 would round updates away.
+        x_RLD = self.drop(self.embed(tokens_RL, positions_RL))
+        if kv_cache is None:
+            mask_RLM = segment_mask(positions_RL)
+        else:
+            mask_RLM = jnp.arange(kv_cache[0].keys_RGMK.shape[2]) <= positions_RL[..., None]
+        seen = []
+        for number in range(self.architecture.layers):
+            block = self.child(nn.remat(DecoderBlock) if self.remat else DecoderBlock, f"block_{number}")
+            x_RLD, key_values = block(x_RLD, mask_RLM, kv_cache[number] if kv_cache else None, positions_RL)
+            seen.append(key_values)
+        return self.norm("norm")(x_RLD), seen
 
     @nn.nowrap
     def hidden_states(
@@ -147,6 +187,11 @@ class CausalLM(Backbone):
         """
         return self._run(params, dropout_key, tokens_RL, positions_RL, kv_cache)
 
+    @property
+    def token_tables(self) -> tuple[str, ...]:
+        """The weights that have a row for each token. The last gives the logits."""
+        return ("tokens",) if self.architecture.tied else ("tokens", "output")
+
     @nn.nowrap
     def output_table(self, params: Tree) -> jax.Array:
         """[V, D]: a hidden state's products with its rows are the logits."""
@@ -154,14 +199,14 @@ class CausalLM(Backbone):
 
     @nn.nowrap
     def map_token_tables(self, change: Callable[[Any], Any], params: Tree) -> Tree:
-        """`params`, or a tree of their shape, with `change` applied to each of the `token_tables`."""
-        return params | {name: change(params[name]) for name in self.token_tables}
+        """`params`, or a tree of their shape, with `change` applied to the `token_tables` that it has."""
+        return params | {name: change(params[name]) for name in self.token_tables if name in params}
 
     @nn.nowrap
     def empty_kv_cache(self, rows: tuple[int, ...], positions: int, **placement: Any) -> list[KeyValues]:
-        """For each layer, zeros of [*rows, heads, positions, head width]. `placement` goes to `jnp.zeros`."""
+        """For each layer, zeros of [*rows, G, positions, K]. `placement` goes to `jnp.zeros`."""
         size = self.architecture
-        shape = (*rows, size.heads, positions, size.width // size.heads)
+        shape = (*rows, size.kv_heads, positions, size.head_width)
         return [
             KeyValues(*(jnp.zeros(shape, self.dtype, **placement) for _ in "kv")) for _ in range(size.layers)
         ]

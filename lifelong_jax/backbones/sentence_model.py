@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from lifelong_jax.backbones import huggingface
-from lifelong_jax.backbones.huggingface import Base
+from lifelong_jax.backbones.huggingface import Base, EncoderBase
 from lifelong_jax.backbones.interface import Encoder
 from lifelong_jax.errors import UserError
 from lifelong_jax.state import Tree, record
@@ -30,7 +30,7 @@ class SentenceModel:
     longest: int  # The tokens that are read at once.
 
 
-def read(name: str, prefix: str = "") -> tuple[SentenceModel, Base, Tree]:
+def read(name: str, prefix: str = "") -> tuple[SentenceModel, EncoderBase, Tree]:
     """Opens an encoder by hub name or folder, with its weights. A `prefix` takes the place of its own."""
     base, config, tokenizer, backbone, params = huggingface.read(name, Encoder)
     modules, pooling = huggingface.read_json(base, "modules.json") or [], {"pooling_mode": "mean"}
@@ -49,7 +49,8 @@ def read(name: str, prefix: str = "") -> tuple[SentenceModel, Base, Tree]:
         raise UserError(f"The encoder {name} leaves its prompt out of its pooling, which is not implemented.")
     longest = min(own.get("max_seq_length") or 512, backbone.architecture.positions)
     lowercase = bool(own.get("do_lower_case"))
-    return SentenceModel(config, tokenizer, _mode(name, pooling), prefix, lowercase, longest), base, params
+    model = SentenceModel(config, tokenizer, _mode(name, pooling), prefix, lowercase, longest)
+    return model, EncoderBase(**vars(base)), params
 
 
 def _mode(name: str, pooling: dict[str, Any]) -> str:

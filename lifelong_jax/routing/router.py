@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lifelong_jax.backbones import families, sentence_model
-from lifelong_jax.backbones.huggingface import Base
+from lifelong_jax.backbones.huggingface import EncoderBase
 from lifelong_jax.backbones.interface import Encoder
 from lifelong_jax.backbones.sentence_model import SentenceModel
 from lifelong_jax.backbones.sentences import SentenceEncoder, Vectors, Words
@@ -30,7 +30,7 @@ class Encoding:
 
     model: SentenceModel | None
     feature_map: FeatureMap
-    weights: Tree | None = None  # An export holds the encoder's. A run names them by its `Base`.
+    weights: Tree | None = None  # An export holds the encoder's. A run names them by its `EncoderBase`.
 
 
 @record("router")
@@ -85,9 +85,7 @@ class Reader:
         encoding = state[Router].encoding.value
         if encoding.model is None:
             return cls(encoding, None)
-        params = encoding.weights or state[Base].params(
-            families.build(encoding.model.config, Encoder), "encoder"
-        )
+        params = encoding.weights or state[EncoderBase].params(families.build(encoding.model.config, Encoder))
         return cls(encoding, SentenceEncoder(encoding.model, params, devices))
 
     def vectors(self, texts: Sequence[Words], with_words: bool = False) -> list[Vectors]:

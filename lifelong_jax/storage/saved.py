@@ -11,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from lifelong_jax import scores
-from lifelong_jax.backbones.huggingface import Base
+from lifelong_jax.backbones.huggingface import BASES
 from lifelong_jax.config import CHANGEABLE_FIELDS, override
 from lifelong_jax.errors import UserError
 from lifelong_jax.freezing import Frozen
@@ -72,9 +72,9 @@ class Saved:
 
     def publish(self, folder: RunFolder) -> None:
         """Writes `config.json` and, once there are scores, `results.json`."""
-        base = self.state.get(Base)
+        base, encoder = (found and asdict(found) for found in map(self.state.get, BASES))
         folder.write_config(
-            self.config, self.data, history=self.history, next_id=self.next_id, base=base and asdict(base)
+            self.config, self.data, history=self.history, next_id=self.next_id, base=base, encoder=encoder
         )
         if self.stages:
             folder.write("results.json", self.results)
@@ -121,13 +121,13 @@ class Saved:
             raise UserError(f"{folder.path} has no model yet: its first task is not finished.")
         return saved
 
-    def with_base_at(self, find_system: FindSystem, settings: Mapping[str, Any] | ConfigDict) -> Saved:
-        """Points to the pretrained model where `settings` has it. Raises UserError for other weights."""
-        base, name = self.state.get(Base), find_system(self.config["system"]).base_field
-        if base is None or settings.get(name) in (None, self.config.get(name)):
-            return self
-        state = self.state.with_records(base.moved_to(str(settings[name])))
-        return replace(self, state=state, config=self.config | {name: str(settings[name])})
+    def with_bases_at(self, settings: Mapping[str, Any] | ConfigDict) -> Saved:
+        """Points to each pretrained model where `settings` has it. Raises UserError for other weights."""
+        state, config = self.state, self.config
+        for base in filter(None, map(state.get, BASES)):
+            if (name := settings.get(base.field)) not in (None, config.get(base.field)):
+                state, config = state.with_records(base.moved_to(str(name))), config | {base.field: str(name)}
+        return replace(self, state=state, config=config)
 
 
 _RUN_FIELDS = ("config", "data", "stages", "history", "next_id")
@@ -162,7 +162,8 @@ def reopen_config(
     fixed = [
         name
         for name in overrides
-        if name not in free and not (name == system.base_field and config[name] == kept[name])
+        if name not in free
+        and not (name in (base.field for base in BASES) and config[name] == kept.get(name))
     ]
     if fixed:
         names = ", ".join(name for name in free if name in config)

@@ -50,7 +50,7 @@ def train(find_system: FindSystem, config: ConfigDict, workdir: Path) -> Saved:
         saved = checkpoints.newest_whole(folder.finished, partial(Saved.of, folder, find_system))
         if saved:
             with suppress(UserError):  # Another model makes it another run, which is refused below.
-                saved = saved.with_base_at(find_system, config)
+                saved = saved.with_bases_at(config)
         record = _record(folder, saved)
         if record:
             config = override(
@@ -104,7 +104,7 @@ def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mappin
     folder = RunFolder(workdir, writes=is_primary())
     folder.check_is_run()
     with folder.locked():
-        saved = Saved.read(folder, find_system).with_base_at(find_system, overrides)
+        saved = Saved.read(folder, find_system).with_bases_at(overrides)
         system = find_system(saved.config["system"])
         config = reopen_config(system, saved.config, overrides, TASK_FIELDS)
         if config.method not in system.methods:

@@ -49,12 +49,12 @@ def test_adaptation_equals_a_plain_loop(trained):
     )
     for _ in range(classifier.adaptation_steps):
         grads = jax.tree.map(
-            lambda g, new, old: g + 0.002 * (new - old), gradient(adapted, rows), adapted, params
+            lambda g, new, old: g + 0.002 * (new - old), gradient(adapted, {}, rows), adapted, params
         )
         velocity = jax.tree.map(lambda v, g: 0.9 * v + g, velocity, grads)
         adapted = jax.tree.map(lambda new, v: new - 0.05 * v, adapted, velocity)
-    found = jax.jit(classifier.adapted_logits)(params, memory, tokens, key)
-    chex.assert_trees_all_close(found, classifier.logits(adapted, tokens[None])[0], atol=1e-2)
+    found = jax.jit(classifier.adapted_logits)(params, {}, memory, tokens, key)
+    chex.assert_trees_all_close(found, classifier.logits(adapted, {}, tokens[None])[0], atol=1e-2)
 
 
 def test_the_frozen_encoder_is_recorded_and_not_copied(tiny_bert, tiny_gpt2, tmp_path):

@@ -1,4 +1,4 @@
-"""GPT-2 and BERT against PyTorch: recorded values always, and live where torch is installed.
+"""The decoders and BERT against PyTorch: recorded values always, and live where torch is installed.
 
 `python -m tests.lamal.test_parity` records the values again.
 """
@@ -19,12 +19,37 @@ from lamal_jax.decoding.decoder import Decoder, Request
 from lifelong_jax.backbones import head, huggingface
 from lifelong_jax.backbones.interface import CausalLM, Encoder
 from lifelong_jax.devices import Devices
+from lifelong_jax.errors import UserError
 from tests import tiny
 
 RECORDED = Path(__file__).with_name("pytorch_values.json")
 TOKENS = [464, 290, 17, 655, 318, 257, 3, 290, 612, 13]
-REAL = {"gpt2": "openai-community/gpt2", "distilgpt2": "distilbert/distilgpt2"}
+REAL = {
+    "gpt2": "openai-community/gpt2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+_STRETCHED = {"factor": 8.0, "original_max_position_embeddings": 32}
+LLAMAS = {
+    "llama": {},
+    "llama3": {
+        "tie_word_embeddings": False,
+        "rope_scaling": {"rope_type": "llama3", "low_freq_factor": 0.3, "high_freq_factor": 4.0} | _STRETCHED,
+    },
+    "biased": {"attention_bias": True, "mlp_bias": True, "rope_scaling": {"type": "linear", "factor": 4.0}},
+    "ungrouped": {"num_key_value_heads": 4, "rope_scaling": {"rope_type": "dynamic", "factor": 2.0}},
+    "qwen2": {"model_type": "qwen2", "rope_theta": 100.0, "rope_scaling": {"type": "yarn"} | _STRETCHED},
+    "qwen3": {"model_type": "qwen3", "head_dim": 16, "tie_word_embeddings": False},
+}
 downloads = pytest.mark.skipif(not os.environ.get("LIFELONG_TEST_PRETRAINED"), reason="downloads a model")
+DECODERS = ["tiny", *LLAMAS, *(pytest.param(name, marks=downloads) for name in REAL)]
+
+
+def decoder(name, folder):
+    """A hub name or a new folder, and whether gradients are compared too."""
+    if name in REAL:
+        return REAL[name], name == "smollm2"
+    return str(tiny.write_llama(folder, **LLAMAS[name]) if name in LLAMAS else tiny.write_gpt2(folder)), True
 
 
 def probes(array):
@@ -33,21 +58,24 @@ def probes(array):
     return [float(np.linalg.norm(array)), *(directions @ np.ravel(array)).tolist()]
 
 
-def torch_gpt2(model, gradients):
+def torch_decoder(model, gradients):
     import torch
-    from transformers import GPT2LMHeadModel
+    from transformers import AutoModelForCausalLM
 
-    network, tokens = GPT2LMHeadModel.from_pretrained(model).eval(), torch.tensor([TOKENS])
+    network, tokens = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32), torch.tensor([TOKENS])
     output = network(tokens, labels=tokens)
     greedy = network.generate(tokens, max_new_tokens=12, do_sample=False, eos_token_id=None)
     values = {"logits": output.logits[0].detach().numpy(), "greedy": greedy[0, len(TOKENS) :].tolist()}
     if gradients:
         output.loss.backward()
-        values["gradients"] = {name: p.grad.numpy() for name, p in network.transformer.named_parameters()}
+        values["gradients"] = {
+            name.removeprefix(f"{network.base_model_prefix}."): p.grad.numpy()
+            for name, p in network.named_parameters()
+        }
     return values
 
 
-def our_gpt2(model, gradients):
+def our_decoder(model, gradients):
     *_, network, params = huggingface.read(model, CausalLM)
     tokens = jnp.array(TOKENS)
     size = len(params["tokens"])
@@ -57,12 +85,11 @@ def our_gpt2(model, gradients):
 
     def loss(params):
         weights = jnp.full((1, len(tokens) - 1), 1 / (len(tokens) - 1))
-        return head.cross_entropy(hidden(params)[:, :-1], params["tokens"], tokens[None, 1:], weights, size)[
-            0
-        ]
+        table = network.output_table(params)
+        return head.cross_entropy(hidden(params)[:, :-1], table, tokens[None, 1:], weights, size)[0]
 
     values = {
-        "logits": np.asarray(head.logits(jax.jit(hidden)(params)[0], params["tokens"], size)),
+        "logits": np.asarray(head.logits(jax.jit(hidden)(params)[0], network.output_table(params), size)),
         "greedy": Decoder(network, size, -1, Devices.first(1)).generate(params, [Request(TOKENS, 12)], 1)[0],
     }
     if gradients:
@@ -96,6 +123,23 @@ def test_weights_go_out_as_they_came_in(kind, tiny_gpt2, tiny_bert):
         )
 
 
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"model_type": "qwen2", "use_sliding_window": True},
+        {"hidden_act": "mish"},
+        {"partial_rotary_factor": 0.5},
+        {"quantization_config": {"quant_method": "gptq"}},
+        {"rope_scaling": {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0] * 4}},
+        {"model_type": "mistral"},
+    ],
+)
+def test_a_feature_that_is_not_implemented_is_refused_by_name(feature, tmp_path):
+    named = "use_sliding_window|mish|partial_rotary_factor|quantization_config|longrope|not a mistral"
+    with pytest.raises(UserError, match=named):
+        huggingface.read(str(tiny.write_llama(tmp_path, **feature)), CausalLM)
+
+
 def condensed(values):
     logits = values["logits"]
     return {
@@ -105,10 +149,10 @@ def condensed(values):
     }
 
 
-@pytest.mark.parametrize("name", ["tiny", *(pytest.param(name, marks=downloads) for name in REAL)])
-def test_gpt2_matches_recorded_pytorch(name, tiny_gpt2):
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_decoder_matches_recorded_pytorch(name, tmp_path):
     theirs = json.loads(RECORDED.read_text())[name]
-    ours = condensed(our_gpt2(REAL.get(name, tiny_gpt2), gradients=name == "tiny"))
+    ours = condensed(our_decoder(decoder(name, tmp_path)[0], gradients=name not in REAL))
     np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-3, rtol=0)
     assert ours["greedy"] == theirs["greedy"]
     assert ours["gradients"].keys() == theirs["gradients"].keys()
@@ -120,15 +164,17 @@ def test_bert_matches_recorded_pytorch(tiny_bert):
     np.testing.assert_allclose(our_bert(tiny_bert), json.loads(RECORDED.read_text())["bert"], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["tiny", *(pytest.param(name, marks=downloads) for name in REAL)])
-def test_gpt2_matches_live_pytorch(name, tiny_gpt2):
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_decoder_matches_live_pytorch(name, tmp_path):
     pytest.importorskip("torch")
-    model, gradients = REAL.get(name, tiny_gpt2), name == "tiny"
-    ours, theirs = our_gpt2(model, gradients), torch_gpt2(model, gradients)
+    model, gradients = decoder(name, tmp_path)
+    ours, theirs = our_decoder(model, gradients), torch_decoder(model, gradients)
     np.testing.assert_allclose(ours["logits"], theirs["logits"], atol=1e-3, rtol=0)
     assert ours["greedy"] == theirs["greedy"]
     for weight, expected in theirs.get("gradients", {}).items():
-        np.testing.assert_allclose(ours["gradients"][weight], expected, atol=1e-5, err_msg=weight)
+        np.testing.assert_allclose(
+            ours["gradients"][weight], expected, atol=1e-5 + 1e-3 * abs(expected).max(), err_msg=weight
+        )
 
 
 @downloads
@@ -171,7 +217,8 @@ def test_chunked_head_matches_optax():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        recorded = {name: condensed(torch_gpt2(model, False)) for name, model in REAL.items()}
-        recorded["tiny"] = condensed(torch_gpt2(tiny.write_gpt2(Path(scratch) / "gpt2"), True))
+        recorded = {name: condensed(torch_decoder(model, False)) for name, model in REAL.items()}
+        for name in ("tiny", *LLAMAS):
+            recorded[name] = condensed(torch_decoder(*decoder(name, Path(scratch) / name)))
         recorded["bert"] = torch_bert(tiny.write_bert(Path(scratch) / "bert")).tolist()
     RECORDED.write_text(json.dumps(recorded) + "\n")

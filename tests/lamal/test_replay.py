@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import chex
@@ -14,6 +15,7 @@ from lamal_jax import tasks
 from lamal_jax.config import defaults
 from lamal_jax.learner import Replay
 from lamal_jax.methods import METHODS
+from lamal_jax.model import LearnedTask
 from lamal_jax.replay import generator
 from lamal_jax.replay import samples as replay
 from lamal_jax.replay.memory import StoredRows
@@ -152,7 +154,9 @@ def test_text_is_written_only_if_it_is_asked_for_and_public(replayed, keep, publ
 def test_a_small_task_is_repeated_and_gets_replay_to_match(prepared):
     learner, state, stage = prepared(REVIEWS.train[:8], min_updates=48, batch_size=8, epochs=3)
     assert len(learner.lesson(state, stage).batches(0)) == 16
-    assert replay.share_size(learner.config, 1.0, stage, 2) == 64
+    assert replay.share_sizes(
+        learner.config, 1.0, replace(stage, index=2), [LearnedTask("", 9, 2, 500)] * 2
+    ) == [64, 64]
     learner, state, stage = prepared(REVIEWS.train, min_updates=48, batch_size=8, epochs=3)
     assert len(learner.lesson(state, stage).batches(0)) == 20
 

@@ -213,7 +213,7 @@ def test_agem_steps_along_the_gradient_without_its_conflict_with_the_stored_rows
             None,
         )
         batch = learner.lesson(state, stage).batches(0)[0].arrays
-        found, _ = jax.jit(jax.vmap(step.gradients, (None, 0), axis_name=AXIS))(trained, batch)
+        found, _ = jax.jit(jax.vmap(step.gradients, (None, None, 0), axis_name=AXIS))(trained, {}, batch)
         return np.float64(ravel_pytree(found)[0])
 
     learner, state, stage = prepared(old, devices, method="agem", batch_size=3, epochs=30, learning_rate=0.01)

@@ -281,7 +281,7 @@ def test_an_encoder_may_move_and_an_export_needs_none(tmp_path):
     exported = api.load(tmp_path / "export", devices=1)
     assert exported.state[Router].tasks == ()
     api.learn(tmp_path / "run", task(tmp_path / "b", rows("book", ["Oslo"], None)), encoder=moved, devices=1)
-    assert json.loads((tmp_path / "run/config.json").read_text())["base"]["name"] == str(moved)
+    assert json.loads((tmp_path / "run/config.json").read_text())["encoder"]["name"] == str(moved)
     for opened in (exported, api.load(tmp_path / "run", devices=1)):
         assert [(one["intent"], one["slots"]) for one in opened.predict(both)] == expected
 
