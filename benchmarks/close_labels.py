@@ -1,4 +1,4 @@
-"""A LAMAL preset on three tasks of 11 Banking77 intents, beside naive Bayes: python -m benchmarks.close_labels.
+"""LAMAL on three tasks of 11 Banking77 intents, beside naive Bayes: python -m benchmarks.close_labels.
 
 It then learns 30 more rows of the first task's intents. Each seed draws its own intents and rows, and any
 --config.FIELD=VALUE overrides the preset.
@@ -45,11 +45,17 @@ def naive_bayes(split: str, seed: int) -> float:
 def write(stream: list[Month], folder: Path) -> list[str]:
     for (number, month), split in itertools.product(enumerate(stream), (0, 1)):
         rows = [
-            {"text": " ".join(row.tokens), "question": "What is the intent?", "label": row.intent.replace("_", " ")}
+            {
+                "text": " ".join(row.tokens),
+                "question": "What is the intent?",
+                "label": row.intent.replace("_", " "),
+            }
             for row in month[split]
         ]
         (folder / str(number)).mkdir(exist_ok=True)
-        (folder / str(number) / f"{('train', 'test')[split]}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        (folder / str(number) / f"{('train', 'test')[split]}.jsonl").write_text(
+            "\n".join(map(json.dumps, rows))
+        )
     return [str(folder / str(number)) for number in range(len(stream))]
 
 

@@ -5,7 +5,7 @@
 It is Exp1 with the `cl_lstm` preset's settings. `:exp2` is Exp2, and in `:snips` and `:atis` each
 intent of that data set is a task.
 
-On 2 CPU cores a run of Exp1 takes about a minute, and slot F1 is 95.2. docs/results.md has the others.
+On 2 CPU cores a run of Exp1 takes 3 minutes, and slot F1 is 95.5. docs/results.md has the others.
 """
 
 from typing import Any

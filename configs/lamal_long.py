@@ -38,4 +38,6 @@ def replaying() -> dict[str, Any]:
     """The cell that has the `lamal` preset's method and format, on the `adapters` preset's model."""
     adapters, lamal = read_preset("adapters"), read_preset("lamal")
     own = ("model", "lora_rank", "learning_rate", "new_token_rate", "epochs")
-    return {field: lamal[field] for field in lamal if field not in own and lamal[field] != adapters[field]} | {"new_token_rate": 5.0}
+    return {
+        field: lamal[field] for field in lamal if field not in own and lamal[field] != adapters[field]
+    } | {"new_token_rate": 5.0}

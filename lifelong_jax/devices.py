@@ -74,7 +74,7 @@ class Devices:
         mapped = jax.shard_map(
             per_device, mesh=self.mesh, in_specs=tuple(inputs), out_specs=out_specs, check_vma=False
         )
-        # XLA's usual order for a CPU keeps far more arrays alive, which doubles a deep model's time and memory.
+        # XLA's usual order on a CPU keeps many arrays alive, and doubles a deep model's time and memory.
         options = {"xla_cpu_enable_concurrency_optimized_scheduler": False} if self.platform == "cpu" else {}
         return jax.jit(mapped, donate_argnums=tuple(donate), compiler_options=options)
 

@@ -111,6 +111,7 @@ class Method:
         memory: The types of record that only this `learner` keeps. A model that has one of them opens
             with it, even without the file that defined the model's method.
         baseline: Whether it is a paper's baseline, which `learn` always lets forget.
+        transfers: Whether a task can help a later one. If not, tasks are scored only once they are learned.
         agreement: `(learner, earlier state, new state, stage, metric by task name) -> evaluations`: for
             tasks whose rows are gone, how far the new model agrees with the earlier one.
     """
@@ -124,6 +125,7 @@ class Method:
     memory: tuple[type, ...] = ()
     baseline: bool = False
     agreement: Callable[[Any, State, State, Stage, Mapping[str, str]], dict[str, Evaluation]] | None = None
+    transfers: bool = True
 
 
 class Learner(Protocol):

@@ -137,4 +137,4 @@ def agreement(
     return {name: {AGREEMENT: Estimate.of(hits)} for name, hits in found.items() if hits}
 
 
-METHOD = LamalMethod(learner=AdapterLearner, memory=(Adapters,), agreement=agreement)
+METHOD = LamalMethod(learner=AdapterLearner, memory=(Adapters,), agreement=agreement, transfers=False)

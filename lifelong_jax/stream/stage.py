@@ -73,7 +73,9 @@ class StageRunner:
         if not (compare or self.method.joint):
             scored = [scored[n] for n in schedule.scored_after(stage.index, len(scored), config.score_every)]
         taught = {*before.learned, *(task.name for task in stage.tasks)}
-        scored = [task for task in scored if not (task.held_back and task.name in taught)]
+        scored = [
+            task for task in scored if (not task.held_back if task.name in taught else self.method.transfers)
+        ]
         rehearsed = self._rehearse(before.state, stage)
         stage = replace(stage, tasks=[task.whole() for task in stage.tasks])
         with self._timed("prepare"):
@@ -115,7 +117,7 @@ class StageRunner:
             with self._timed("evaluate"):
                 evaluations = self._evaluate(trained, scored, save) | rehearsed
                 outcome = to_record(evaluations)
-                if not stage.index:  # Forward transfer is measured against these.
+                if not stage.index and self.method.transfers:  # Forward transfer is measured against these.
                     later = self.scored[len(stage.tasks) :]
                     outcome["untrained"] = to_record(self._evaluate(state, later, save))["scores"]
                 if compare:
@@ -164,7 +166,8 @@ class StageRunner:
         """The earlier model's scores, and for the tasks whose rows are gone, agreement with it."""
         names = {task.name for task in self.scored}
         known = {task: found for task, found in before.stages[-1]["scores"].items() if task in before.learned}
-        unknown = self._evaluate(before.state, [task for task in self.scored if task.name not in known], save)
+        earlier = [task for task in self.scored if self.method.transfers or task.name in before.learned]
+        unknown = self._evaluate(before.state, [task for task in earlier if task.name not in known], save)
         gone = {
             task["name"]: task["metric"] for task in before.data[: stage.index] if task["name"] not in names
         }
