@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,14 +13,15 @@ from ml_collections import ConfigDict
 from cl_lstm_jax import export
 from cl_lstm_jax.network import model, tagging
 from cl_lstm_jax.network.training import Constants, Training
-from cl_lstm_jax.tasks import Input, Utterance, metrics
+from cl_lstm_jax.tasks import Input, Utterance, metrics, mistakes
 from cl_lstm_jax.text import batches, exemplars, splitting
 from cl_lstm_jax.text.exemplars import Exemplars
 from cl_lstm_jax.text.lexicon import Lexicon
 from lifelong_jax.devices import Devices
 from lifelong_jax.errors import LOWER_BATCH_SIZE, UserError
 from lifelong_jax.estimates import Evaluation
-from lifelong_jax.learner import Lesson, Method, Stage
+from lifelong_jax.learner import USUAL_BATCHES, Lesson, Method, Stage
+from lifelong_jax.names import Names
 from lifelong_jax.state import State, Tree
 from lifelong_jax.task import Task
 from lifelong_jax.text.values import value_of
@@ -100,11 +102,24 @@ class TaggerLearner:
         return state.with_records(earlier.with_rows(f"task-{stage.tasks[0].id}-exemplars", chosen))
 
     def evaluate(self, state: State, task: Task[Utterance], split: str) -> Evaluation:
-        rows = self.rows(task, split)
+        rows, names = self.rows(task, split), Names.of(state)
+        if Names in state.records:
+            rows = [row._replace(intent=names.shown(row.intent)) for row in rows]
         if not rows:
             return {}
-        answers = sorted(self.answers(state, self.in_words(rows), scoring=True))
-        return _score(rows, [answer for _, answer, _ in answers]) | self.details(state, task, rows, answers)
+        answers = sorted(self._shown(state, self.answers(state, self.in_words(rows), scoring=True)))
+        given = [
+            Utterance(row.tokens, splitting.gather(answer, row.tokens), answer.intent)
+            for row, (_, answer, _) in zip(rows, answers, strict=True)
+        ]
+        scores = _score(rows, given) | self.details(state, task, rows, answers)
+        return mistakes.judged(scores, rows, given, [more.get("confidence") for *_, more in answers])
+
+    def _shown(self, state: State, answers: Iterator[Answer]) -> Iterator[Answer]:
+        """The answers with each intent under its present name."""
+        if (names := state.get(Names)) is None:
+            return answers
+        return ((index, row._replace(intent=names.shown(row.intent)), more) for index, row, more in answers)
 
     def details(
         self, state: State, task: Task[Utterance], rows: Sequence[Utterance], answers: Sequence[Answer]
@@ -125,7 +140,9 @@ class TaggerLearner:
         rows = [Utterance(inputs[index].tokens, None, None) for index in worded]
         found = {
             worded[place]: _describe(inputs[worded[place]], answer, more)
-            for place, answer, more in (self.answers(state, self.in_words(rows)) if rows else ())
+            for place, answer, more in (
+                self._shown(state, self.answers(state, self.in_words(rows))) if rows else ()
+            )
         }
         blank = Utterance((), (), None)
         return [
@@ -135,15 +152,36 @@ class TaggerLearner:
 
     def answers(self, state: State, rows: Sequence[Utterance], scoring: bool = False) -> Iterator[Answer]:
         """The model's answer to each row, in any order. Rows for `scoring` have labels, and come again."""
-        return (
-            (index, row, {}) for index, row in tagging.tag(state, rows, self.devices, self.config.constrained)
-        )
+        found = tagging.tag(state, rows, self.devices, self.config.constrained, shown=Names.of(state).shown)
+        return ((index, row, {}) for index, row in found)
+
+    def taggers(self, state: State) -> list[State]:
+        """Every network that `answers` may run."""
+        return [state]
+
+    def labels(self, state: State) -> dict[str, Mapping[str, int | None]]:
+        lexicons = [tagger[Lexicon] for tagger in self.taggers(state)]
+        return {
+            "intents": {intent: None for lexicon in lexicons for intent in lexicon.intents},
+            "slots": {tag[2:]: None for lexicon in lexicons for tag in lexicon.tags if tag != "O"},
+        }
+
+    def warm_up(self, state: State) -> None:
+        for count, words in USUAL_BATCHES:
+            rows = [Utterance(("a",) * words, None, None)] * count
+            deque(self.answers(state, rows), maxlen=0)
+            for tagger in self.taggers(state):
+                width = tagger[model.Shape].vectors
+                vectors = [np.zeros((words, width), np.float16)] * count if width else ()
+                deque(
+                    tagging.tag(tagger, rows, self.devices, self.config.constrained, vectors=vectors),
+                    maxlen=0,
+                )
 
     def export(self, state: State, folder: Path) -> None:
+        records = map(state.records.__getitem__, self.exported)
         export.write(
-            self.config,
-            State({"params": state.params}).with_records(*(state[kind] for kind in self.exported)),
-            folder,
+            self.config, State({"params": state.params}).with_records(*records, Names.of(state)), folder
         )
 
     def _score_alone(self, state: State, rows: Sequence[Utterance], module: int | None = None) -> Evaluation:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ from ml_collections import ConfigDict
 from lamal_jax import answering, export
 from lamal_jax.config import repeats
 from lamal_jax.model import Description, LanguageModel, LearnedTask, initial_state
-from lamal_jax.tasks import Example
-from lamal_jax.tasks.metrics import estimate
+from lamal_jax.tasks import Example, mistakes
 from lamal_jax.text import questions
 from lamal_jax.text.formats import Corpus, Encoded
 from lamal_jax.training.packing import Packer
@@ -167,8 +166,14 @@ class LamalLearner:
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        answers = [found["answer"] for found in self.answers(state, rows, task.name)]
-        return {"score": estimate(task.metric, answers, rows)}
+        answers = self.answers(state, rows, task.name)
+        return mistakes.judged(
+            task.metric, rows, answers, self.labels(state)["labels"], self.details(state, task, answers)
+        )
+
+    def details(self, state: State, task: Task[Example], answers: Sequence[Mapping[str, Any]]) -> Evaluation:
+        """Further scores, named `metric/detail`, of a task whose rows got these `answers`."""
+        return {}
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
         return self.answers(state, inputs, None)
@@ -181,6 +186,13 @@ class LamalLearner:
         return [
             {"answer": one.text, "confidence": one.confidence and round(one.confidence, 4)} for one in found
         ]
+
+    def labels(self, state: State) -> dict[str, Mapping[str, int | None]]:
+        return {"labels": {label: None for one in state[Description].questions for label in one.labels}}
+
+    def warm_up(self, state: State) -> None:
+        model, longest = self.model(state), max(task.longest for task in state[Description].tasks)
+        model.decoder.warm_up(model.weights(state), min(longest, model.form.max_length))
 
     def export(self, state: State, folder: Path) -> None:
         export.write(self.model(state), state, self.config, folder)

@@ -65,6 +65,11 @@ class Description:
         return max(task.longest_answer for task in self.tasks)
 
     @property
+    def stored_text(self) -> str:
+        kept = " Standing questions and closed sets of labels are kept as text." if self.questions else ""
+        return f"A language model's trained weights can recite some of its rows.{kept}"
+
+    @property
     def questions(self) -> tuple[Question, ...]:
         return tuple(question for task in self.tasks for question in task.questions)
 

@@ -24,7 +24,9 @@ from lifelong_jax.routing.statistics import Statistics
 from lifelong_jax.task import Task
 from lifelong_jax.text import words
 
-LEANING = 1.0  # The weight of the router's log-probability of a label, beside the adapter's.
+# The weight of the router's log-probability of a label, beside the adapter's: so much a label, up to a limit.
+# Among two sentiments the adapter knows better, and among many intents the router does.
+LEANING, MOST_LEANING = 0.15, 3.0
 _UNKNOWN_WORDING = 0.02  # The chance that a standing question comes in other words, beside a free one's.
 _WORDS_READ = 96  # Of a long text.
 _STEADY_ROWS = 5
@@ -56,6 +58,12 @@ def statistics(reader: Reader, task: Task[Example], asked: Sequence[Question]) -
     names_CF = reader.features(names, reader.vectors(names))
     # Free text has no name to learn from.
     return replace(found, names_CF=np.where([[bool(name)] for name in names], names_CF, found.means_CF))
+
+
+def meaning(name: str) -> tuple[str, str] | None:
+    """A class's question and label, or None for free text."""
+    _, key, label = json.loads(name)
+    return (key, label) if label else None
 
 
 class _Classes:
@@ -115,7 +123,8 @@ def of_inputs(
 
 def leanings(routes: Sequence[Route]) -> np.ndarray:
     """[B, C]: what the router adds to each label's logits, for routes to one question."""
-    return LEANING * np.log(np.stack([np.asarray(route.labels_C) for route in routes]) + 1e-30)
+    weight = min(LEANING * len(routes[0].question.labels), MOST_LEANING)
+    return weight * np.log(np.stack([np.asarray(route.labels_C) for route in routes]) + 1e-30)
 
 
 def agreement(task: int, *models: tuple[Router, Sequence[LearnedTask]]) -> list[float]:
@@ -129,9 +138,15 @@ def agreement(task: int, *models: tuple[Router, Sequence[LearnedTask]]) -> list[
             router.encoding.value.feature_map, own.means_CF[steady]
         ).probability_BC
         priors = (classes.prior(json.loads(own.labels[n] or "")[1]) for n in steady)
-        outcomes.append([_outcome(classes.route(*pair)) for pair in zip(probability_BK, priors, strict=True)])
+        outcomes.append(
+            [_outcome(classes.route(*pair), tasks) for pair in zip(probability_BK, priors, strict=True)]
+        )
     return [100.0 * (old == new) for old, new in zip(*outcomes, strict=True)]
 
 
-def _outcome(route: Route) -> str | int:
-    return route.task if route.labels_C is None else route.question.labels[int(route.labels_C.argmax())]
+def _outcome(route: Route, tasks: Sequence[LearnedTask]) -> str:
+    return (
+        tasks[route.task].name
+        if route.labels_C is None
+        else route.question.labels[int(route.labels_C.argmax())]
+    )

@@ -1,6 +1,7 @@
 """What each command does. Results go to standard output; progress and logs to standard error."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -22,22 +23,63 @@ def train(arguments: Namespace) -> None:
 
 
 def learn(arguments: Namespace) -> None:
+    from lifelong_cli import views
+    from lifelong_jax.report import run_tables
     from lifelong_jax.stream import forgetting
 
     api = _api()
     with _hosts(arguments), api.saving_on_signals():
         try:
-            model = api.learn(arguments.workdir, arguments.task, **arguments.overrides)
+            model = api.learn(arguments.workdir, arguments.task, arguments.replace, **arguments.overrides)
         except forgetting.TaskLost as lost:
             _print_once(lost.table)
             raise
         _print_scores(model)
         if model.saved and (changes := forgetting.table(model.saved)):
             _print_once(f"\n{changes}")
+        if worse := views.titled(run_tables.made_worse(model.results), most=10):
+            _print_once(f"\n{worse}")
+
+
+def forget(arguments: Namespace) -> None:
+    _print_scores(_api().forget(arguments.workdir, arguments.task, **arguments.overrides))
+
+
+def undo(arguments: Namespace) -> None:
+    _print_scores(_api().undo(arguments.workdir, **arguments.overrides))
+
+
+def intents(arguments: Namespace) -> None:
+    from lifelong_cli import views
+
+    if arguments.rename or arguments.drop:
+        model = _api().intents(arguments.workdir, arguments.rename, arguments.drop, **arguments.overrides)
+    else:
+        model = _load(arguments)
+    print(views.intents(model.info()) or "This model has no intents.")
+
+
+def info(arguments: Namespace) -> None:
+    from lifelong_cli import views
+
+    found = _load(arguments).info()
+    print(json.dumps(found, indent=1, ensure_ascii=False) if arguments.json else views.info(found))
+
+
+def serve(arguments: Namespace) -> None:
+    from lifelong_cli.serving import server
+
+    server.run(local(arguments.workdir), arguments.overrides, arguments.host, arguments.port)
 
 
 def evaluate(arguments: Namespace) -> None:
-    print(json.dumps(_load(arguments).evaluate(arguments.task), indent=1, ensure_ascii=False))
+    model = _load(arguments)
+    if arguments.json or (arguments.json is None and not sys.stdout.isatty()):
+        print(json.dumps(model.evaluate(arguments.task, arguments.errors), indent=1, ensure_ascii=False))
+    else:
+        from lifelong_cli import views
+
+        print(views.evaluation(*model.judge(arguments.task, arguments.errors)))
 
 
 def predict(arguments: Namespace) -> None:
@@ -133,19 +175,16 @@ def _print_once(text: str) -> None:
         print(text, flush=True)
 
 
-# JSON leaves these raw, and some readers end a line at them.
-_LINE_BREAKS = ("\x85", "\u2028", "\u2029")
-
-
 def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    text = "".join(f"{encode(row)}\n" for row in rows)
-    for character in _LINE_BREAKS:
-        text = text.replace(character, f"\\u{ord(character):04x}")
-    print(text, end="", flush=True)
+    from lifelong_cli.inspection import json_lines
+
+    print(json_lines(rows), end="", flush=True)
 
 
 COMMANDS: dict[str, Callable[[Namespace], None]] = {
     command.__name__: command
-    for command in (train, learn, evaluate, predict, sample, sweep, report, export, data)
+    for command in (
+        *(train, learn, forget, undo, intents, info, evaluate, predict, serve),
+        *(sample, sweep, report, export, data),
+    )
 }

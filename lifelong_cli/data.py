@@ -31,7 +31,9 @@ def system_of(source: str) -> Literal["lamal", "cl_lstm"]:
     folder = find_folder(parsed, built_in, lamal_tasks.OPTIONS + cl_lstm_tasks.OPTIONS)
     if folder.options.keys() & lamal_tasks.OPTIONS:
         return "lamal"
-    tagged = folder.options.keys() & cl_lstm_tasks.OPTIONS or _holds_utterances(min(folder.files.values()))
+    tagged = folder.options.keys() & cl_lstm_tasks.OPTIONS or _holds_utterances(
+        min(Path(str(file)) for file in folder.files.values())
+    )
     return "cl_lstm" if tagged else "lamal"
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from lifelong_jax.errors import FREE_MEMORY, UserError, is_disk_full, memory_explained
 
 _OVERRIDES = "Any config field can be set as --config.FIELD=VALUE."
+_ANY_MODEL = "a run folder or an export"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,11 +30,36 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "Train a stream of tasks. Run again, it resumes.")
     learn = command("learn", "Add one task to a trained run.")
     learn.add_argument("--task", required=True, help="a built-in name, a tfds: name or a folder")
-    evaluate = command("evaluate", "Score a model.")
+    learn.add_argument("--replace", metavar="NAME", help="a learned task, which is removed in the same step")
+    forget = command("forget", "Remove a task, and all that came from its rows. It cannot be undone.")
+    forget.add_argument("--task", required=True, metavar="NAME")
+    command("undo", "Go back to the model before the last learn, replacement or change of intents.")
+    intents = command("intents", "List a tagger's intents, or rename, merge or drop some.")
+    intents.add_argument(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="merges them if NEW exists",
+    )
+    intents.add_argument("--drop", action="append", default=[], metavar="NAME", help="stops predicting it")
+    info = command("info", "Show a model's tasks, labels, history, sizes and stored text.", _ANY_MODEL)
+    info.add_argument("--json", action="store_true")
+    serve = command("serve", "Answer predictions over HTTP.", _ANY_MODEL)
+    serve.add_argument("--host", default="127.0.0.1", help="any but the loopback needs LIFELONG_TOKEN")
+    serve.add_argument("--port", type=_port, default=8000, help="8000; 0 takes any free one")
+    evaluate = command("evaluate", "Score a model, and show its mistakes.", _ANY_MODEL)
+    evaluate.add_argument("--errors", type=Path, metavar="FILE", help="writes the wrong rows as JSONL")
+    evaluate.add_argument(
+        "--json",
+        action=argparse.BooleanOptionalAction,
+        help="default: tables on a terminal, and otherwise JSON",
+    )
     evaluate.add_argument(
         "--task", help="a task, or a file whose every row is scored; default: each task of the run"
     )
-    predict = command("predict", "Write one JSON line for each input.", "a run folder or an exported tagger")
+    predict = command("predict", "Write one JSON line for each input.", _ANY_MODEL)
     predict.add_argument("--input", default="-", help="default: standard input")
     predict.add_argument(
         "--batch_size", type=_positive, default=4096, help="the most inputs answered together (4096)"
@@ -81,6 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
 def _positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdigit() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text!r}")
     return int(text)
 
 

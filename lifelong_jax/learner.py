@@ -22,6 +22,9 @@ from lifelong_jax.state import State, Tree
 from lifelong_jax.step import Step
 from lifelong_jax.task import Reading, Task
 
+# (texts, words in each). Between them, they meet the programs that texts of up to about 100 words need.
+USUAL_BATCHES = ((1, 4), (1, 20), (1, 50), (1, 100), (10, 100), (100, 10))
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -88,6 +91,12 @@ class Lesson:
     batches_per_dispatch: int = 1  # More save the host's time, and change no result.
 
 
+class Contradiction(NamedTuple):
+    task: str  # The earlier one.
+    how: str  # Completes "The new task contradicts the earlier one: ".
+    certain: bool
+
+
 def _unchanged(learner: Any, state: State, stage: Stage) -> State:
     return state
 
@@ -111,6 +120,8 @@ class Method:
         memory: The types of record that only this `learner` keeps. A model that has one of them opens
             with it, even without the file that defined the model's method.
         baseline: Whether it is a paper's baseline, which `learn` always lets forget.
+        forget: `(state, task id, task name) -> state`, which has nothing left of that task.
+        contradictions: `(earlier state, prepared state) -> contradictions` of earlier tasks by the new one.
         transfers: Whether a task can help a later one. If not, tasks are scored only once they are learned.
         agreement: `(learner, earlier state, new state, stage, metric by task name) -> evaluations`: for
             tasks whose rows are gone, how far the new model agrees with the earlier one.
@@ -126,6 +137,8 @@ class Method:
     baseline: bool = False
     agreement: Callable[[Any, State, State, Stage, Mapping[str, str]], dict[str, Evaluation]] | None = None
     transfers: bool = True
+    forget: Callable[[State, int, str], State] | None = None
+    contradictions: Callable[[State, State], Iterable[Contradiction]] | None = None
 
 
 class Learner(Protocol):
@@ -159,6 +172,12 @@ class Learner(Protocol):
 
     def predict(self, state: State, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         """One JSON object for each input, in order."""
+
+    def labels(self, state: State) -> dict[str, Mapping[str, int | None]]:
+        """For "intents", "slots" or "labels", each that the model has learned, with its rows if it knows."""
+
+    def warm_up(self, state: State) -> None:
+        """Compiles what `predict` needs for inputs of a usual length, alone or in a batch."""
 
     def export(self, state: State, folder: Path) -> None:
         """Fills an empty folder with a model that needs nothing else."""
@@ -199,9 +218,12 @@ class System:
     from_version_1: Callable[[Tree, dict[str, Any], dict[str, Any]], tuple[State, dict[str, Any]]]
     earlier_settings: Mapping[str, Any] = field(default_factory=dict)
 
-    def learner(self, config: ConfigDict, devices: Devices, state: State | None = None) -> Learner:
-        """The learner for `config.method`. If no method has that name, `state` tells what it was like."""
+    def method(self, config: ConfigDict, state: State | None = None) -> Method:
+        """`config.method`. If no method has that name, `state` tells what it was like."""
         kept = state.records if state else {}
         alike = (one for one in self.methods.values() if any(kind in kept for kind in one.memory))
-        method = self.methods.get(config.method) or next(alike, Method())
+        return self.methods.get(config.method) or next(alike, Method())
+
+    def learner(self, config: ConfigDict, devices: Devices, state: State | None = None) -> Learner:
+        method = self.method(config, state)
         return (method.learner or self.default_learner)(config, devices, method)

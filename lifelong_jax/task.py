@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 SPLITS = ("train", "valid", "test")
+IN_MEMORY = "memory:"  # Begins the source of a task whose rows were in no file.
 
 
 class Reading(enum.Enum):
@@ -67,4 +68,6 @@ class Task[Row: tuple[Any, ...]]:
 
 def is_built_in(described: Mapping[str, Any]) -> bool:
     """Whether a recorded task is public. The source of a user's files is their absolute path."""
-    return not (Path(described["source"]).is_absolute() or described["source"].startswith("tfds:"))
+    return not (
+        Path(described["source"]).is_absolute() or described["source"].startswith(("tfds:", IN_MEMORY))
+    )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cl_lstm_jax.experts.store import Key, SlotExpert
+from lifelong_jax.names import Names
 from lifelong_jax.routing.classifier import Verdicts
 from lifelong_jax.routing.merging import Class
 
@@ -29,7 +30,7 @@ class Decision(NamedTuple):
 
 
 def decide(
-    verdicts: Verdicts, classes: Sequence[Class], serving: Mapping[Key, SlotExpert]
+    verdicts: Verdicts, classes: Sequence[Class], serving: Mapping[Key, SlotExpert], names: Names
 ) -> Iterator[Decision]:
     """Each text goes to its likeliest class.
 
@@ -37,6 +38,13 @@ def decide(
     its likeliest class lacks comes from the likeliest one that has it, if the text is familiar to that class.
     """
     probability_BC, scope_B, familiar_BC = verdicts
+    shown, is_merged_BC = [names.shown(one.label) for one in classes], np.zeros(probability_BC.shape, bool)
+    for name in {*names.present.values()}:
+        # Intents that a user has merged pool their probability in the likeliest of them.
+        if len(members := np.flatnonzero([one == name for one in shown])) > 1:
+            own_BM = probability_BC[:, members]
+            is_merged_BC[:, members] = np.arange(len(members)) != own_BM.argmax(1)[:, None]
+            probability_BC[:, members] = ~is_merged_BC[:, members] * own_BM.sum(1, keepdims=True)
     experts = [serving.get(one.key) for one in classes]
     has_intent_C = np.array([one.label is not None for one in classes])
     best_B, text_B = probability_BC.argmax(1), np.arange(len(scope_B))
@@ -50,9 +58,8 @@ def decide(
     # Once a text has an intent, the classes without one are no rivals.
     gain_B = probability_BC.sum(1) / np.maximum(probability_BC @ has_intent_C, 1e-300)
     shown_BC = (probability_BC * np.where(has_intent_C[named_B], gain_B, 1)[:, None]).round(4)
-    ranked_BC = np.argsort(np.where(has_intent_C, -probability_BC, 1), axis=1)[
-        :, : min(RANKED, has_intent_C.sum())
-    ]
+    order_BC = np.argsort(np.where(has_intent_C & ~is_merged_BC, -probability_BC, 1), axis=1)
+    ranked_BC = order_BC[:, : min(RANKED, len({*shown} - {None}))]
 
     for text, (named, scope) in enumerate(zip(named_B.tolist(), scope_B.tolist(), strict=True)):
         shown_C = shown_BC[text]
@@ -60,7 +67,7 @@ def decide(
             "task": classes[named].task,
             "confidence": shown_C.item(named),
             "ranking": [
-                {"intent": classes[n].label, "confidence": shown_C.item(n)} for n in ranked_BC[text].tolist()
+                {"intent": shown[n], "confidence": shown_C.item(n)} for n in ranked_BC[text].tolist()
             ],
             "out_of_scope": scope < 0,
             "scope": round(scope, 4),

@@ -1,8 +1,9 @@
 """The frozen slot experts. One that was trained from an earlier one keeps only what it changed."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -39,6 +40,8 @@ def difference(tagger: FrozenTagger, parent: FrozenTagger | None) -> tuple[Froze
 @record("cl_lstm.slot_experts")
 @dataclass(frozen=True)
 class SlotExperts:
+    stored_text: ClassVar[str] = "The names of slots, and the buckets that tagged rows' words hash to."
+
     parts: tuple[Part[SlotExpert], ...] = ()
 
     def with_experts(self, experts: Sequence[SlotExpert]) -> SlotExperts:
@@ -71,10 +74,32 @@ class SlotExperts:
             )
         return self._taggers[expert.name]
 
+    def _whole(self, expert: SlotExpert) -> SlotExpert:
+        tagger, changed_V = difference(self.tagger(expert), None)
+        return replace(expert, parent=None, tagger=tagger, changed_V=changed_V)
+
     def in_use(self) -> SlotExperts:
         """Only the experts that serve a class, each whole."""
-        kept = []
-        for expert in (part.value for part in self.parts if part.value in self.serving.values()):
-            tagger, changed_V = difference(self.tagger(expert), None)
-            kept.append(replace(expert, parent=None, tagger=tagger, changed_V=changed_V))
-        return SlotExperts().with_experts(kept)
+        serving = self.serving.values()
+        return SlotExperts().with_experts(
+            [self._whole(part.value) for part in self.parts if part.value in serving]
+        )
+
+    def heirs(self, task: str) -> list[SlotExpert]:
+        """Other tasks' experts that were trained from one of this task's, at any remove."""
+        line: dict[str | None, SlotExpert] = {}
+        for expert in (part.value for part in self.parts):
+            if expert.task == task or expert.parent in line:
+                line[expert.name] = expert
+        return [expert for expert in line.values() if expert.task != task]
+
+    def without(self, task: str, classes: Collection[Key]) -> SlotExperts:
+        """Without a task's experts. Their children become whole, and serve only `classes` that are left."""
+        gone, kept = {part.value.name for part in self.parts if part.value.task == task}, []
+        for part in self.parts:
+            expert = self._whole(part.value) if part.value.parent in gone else part.value
+            if not {*expert.classes} <= {*classes}:
+                expert = replace(expert, classes=[key for key in expert.classes if key in classes])
+            if expert.name not in gone:
+                kept.append(part if expert is part.value else Part(part.label, expert))
+        return SlotExperts(tuple(kept))

@@ -3,8 +3,9 @@
 It stores no rows. `state.params` only ever holds the experts that the present stage trains.
 """
 
+import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,14 +24,17 @@ from cl_lstm_jax.tasks import Utterance
 from lifelong_jax.backbones.sentences import Vectors
 from lifelong_jax.devices import Devices
 from lifelong_jax.estimates import AGREEMENT, Estimate, Evaluation
-from lifelong_jax.learner import Lesson, Method, Stage
-from lifelong_jax.routing import bigrams
+from lifelong_jax.learner import Contradiction, Lesson, Method, Stage
+from lifelong_jax.names import Names
+from lifelong_jax.routing import bigrams, contradictions
 from lifelong_jax.routing.classifier import OUT_OF_SCOPE
 from lifelong_jax.routing.router import Reader, Router
 from lifelong_jax.state import State
 from lifelong_jax.task import Task
 
 _WORDS_REMEMBERED = 250_000  # Of the rows that are scored after every stage. Their vectors take about 0.5 GB.
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,10 @@ class RoutedLearner(TaggerLearner):
     def answers(self, state: State, rows: Sequence[Utterance], scoring: bool = False) -> Iterator[Answer]:
         reader, classifier, experts = self.reader(state), state[Router].classifier, _experts(state)
         assert classifier is not None
+        if (names := Names.of(state)).dropped:
+            classifier = classifier.only(
+                np.array([not one.label or bool(names.shown(one.label)) for one in classifier.classes])
+            )
         texts, tagged = (
             [row.tokens for row in rows],
             any(row.tags for row in rows) if scoring else bool(experts.parts),
@@ -135,7 +143,7 @@ class RoutedLearner(TaggerLearner):
         decided = [
             one
             for verdicts in reader.verdicts(classifier, texts, vectors)
-            for one in decisions.decide(verdicts, classifier.classes, serving)
+            for one in decisions.decide(verdicts, classifier.classes, serving, names)
         ]
         given: dict[SlotExpert | None, list[int]] = {}
         for index, decision in enumerate(decided):
@@ -165,10 +173,25 @@ class RoutedLearner(TaggerLearner):
             )
         return found
 
+    def taggers(self, state: State) -> list[State]:
+        experts = _experts(state)
+        return [experts.tagger(expert).state for expert in dict.fromkeys(experts.serving.values())]
+
+    def labels(self, state: State) -> dict[str, Mapping[str, int | None]]:
+        router, rows = state[Router], Counter[str | None]()
+        for part in router.tasks:
+            rows.update(dict(zip(part.value.labels, part.value.counts_C.tolist(), strict=True)))
+        classes = router.classifier.classes if router.classifier else ()
+        return super().labels(state) | {
+            "intents": {one.label: rows.get(one.label) for one in classes if one.label}
+        }
+
     def export(self, state: State, folder: Path) -> None:
         router = self.reader(state).exported(state[Router])
         export.write(
-            self.config, State({"params": {}}).with_records(router, _experts(state).in_use()), folder
+            self.config,
+            State({"params": {}}).with_records(router, _experts(state).in_use(), Names.of(state)),
+            folder,
         )
 
 
@@ -190,8 +213,41 @@ def agreement(
     return {task: {AGREEMENT: Estimate.of(hits)} for task, hits in found.items() if hits}
 
 
+def forget(state: State, task_id: int, task: str) -> State:
+    if earlier := state.get(bigrams.Experts):
+        return state.with_records(
+            bigrams.Experts(tuple(part for part in earlier.parts if part.value.task_id != task_id))
+        )
+    router, experts = state[Router].without_task(task_id), _experts(state)
+    if heirs := list(dict.fromkeys(expert.task for expert in experts.heirs(task))):
+        logger.warning(
+            "The slot experts of %s were trained from one of %s. They stay, with what they inherited: its "
+            "weights, the embeddings of its hashed words, and its slots, which they can still predict. To "
+            "be rid of that, forget those tasks too, and learn them again.",
+            ", ".join(heirs),
+            task,
+        )
+    classes = {one.key for one in router.classifier.classes} if router.classifier else set()
+    return state.with_records(router, experts.without(task, classes))
+
+
+def contradicted(before: State, prepared: State) -> Iterable[Contradiction]:
+    if Router not in before.records:
+        return ()
+    present = Names.of(before).present
+    return contradictions.find(
+        before[Router], prepared[Router], lambda intent: ("", present.get(intent, intent))
+    )
+
+
 def _learner(config: ConfigDict, devices: Devices, method: Method) -> TaggerLearner:
     return (BigramLearner if config.router == "bigrams" else RoutedLearner)(config, devices, method)
 
 
-METHOD = Method(learner=_learner, memory=(Router, bigrams.Experts), agreement=agreement)
+METHOD = Method(
+    learner=_learner,
+    memory=(Router, bigrams.Experts),
+    agreement=agreement,
+    forget=forget,
+    contradictions=contradicted,
+)

@@ -15,6 +15,7 @@ from cl_lstm_jax.tasks import Utterance
 from cl_lstm_jax.text.lexicon import fold
 from lifelong_jax.estimates import Estimate, Evaluation
 from lifelong_jax.learner import Stage
+from lifelong_jax.names import Names
 from lifelong_jax.routing.bigrams import Bigrams, Expert, Experts
 from lifelong_jax.state import State
 from lifelong_jax.task import Task
@@ -58,8 +59,12 @@ class BigramLearner(TaggerLearner):
     def answers(self, state: State, rows: Sequence[Utterance], scoring: bool = False) -> Iterator[Answer]:
         for expert, members, confidences in _experts(state).route(_words(rows)):
             own = [rows[index] for index in members]
-            for place, answer in tagging.tag(expert.model.state, own, self.devices, self.config.constrained):
+            tagger, shown = expert.model.state, Names.of(state).shown
+            for place, answer in tagging.tag(tagger, own, self.devices, self.config.constrained, shown=shown):
                 yield members[place], answer, {"task": expert.task, "confidence": confidences[place]}
+
+    def taggers(self, state: State) -> list[State]:
+        return [expert.model.state for expert in _experts(state)]
 
     def details(
         self, state: State, task: Task[Utterance], rows: Sequence[Utterance], answers: Sequence[Answer]

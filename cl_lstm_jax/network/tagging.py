@@ -113,6 +113,7 @@ def tag(
     constrained: bool,
     only_module: int | None = None,
     vectors: Sequence[np.ndarray] = (),
+    shown: Callable[[str], str | None] = str,
 ) -> Iterator[tuple[int, Utterance]]:
     """Each row's index, and the row with the model's tags and intent. Each needs at least one token.
 
@@ -125,9 +126,13 @@ def tag(
         constrained: Whether an I- tag may only continue a slot.
         only_module: If given, the heads read this module alone, and not the sum of all.
         vectors: Each row's word vectors, for a tagger that reads them.
+        shown: Gives None for an intent that must not be predicted.
     """
     lexicon = state[Lexicon]
     tagger, params = _rounded_up(model.tagger_of(state), fetch(state.params))
+    params["network"]["intent_head"]["bias"][
+        [n for n, one in enumerate(lexicon.intents) if not shown(one)]
+    ] = -1e30
     encoded, program = lexicon.encode(rows, vectors), _program(devices, tagger, only_module)
     beginning_L = np.pad(lexicon.beginnings(), (0, tagger.tags - len(lexicon.tags)), constant_values=NO_LABEL)
     fixed = devices.put((params, beginning_L if constrained else None))

@@ -16,6 +16,7 @@ from cl_lstm_jax.tasks.utterance import (
     make_utterance,
 )
 from lifelong_jax.errors import UserError
+from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.tables import TABLE_SUFFIXES, opening, pick, read_records
 from lifelong_jax.files.text import (
     JSONL_SUFFIXES,
@@ -34,11 +35,11 @@ _log = logging.getLogger(__name__)
 _COMMENT = re.compile(r"#\s*(?P<key>[\w-]+)\s*[:=]\s*(?P<value>.*)")
 
 
-def read_utterances(path: Path, options: Mapping[str, str]) -> list[Utterance]:
+def read_utterances(path: Path | Rows, options: Mapping[str, str]) -> list[Utterance]:
     """One split, in whichever format its file or folder has."""
-    if path.is_dir():
+    if isinstance(path, Path) and path.is_dir():
         rows = _read_parallel(path)
-    elif has_fields(path):
+    elif isinstance(path, Rows) or has_fields(path):
         rows = _read_fields(path, options)
     else:
         first = opening(path).partition("\n")[0]
@@ -58,7 +59,7 @@ def has_fields(path: Path) -> bool:
     return named or re.match(r'\{\s*"', opening(path)) is not None
 
 
-def _within_label_limit(path: Path, rows: Iterable[Utterance]) -> list[Utterance]:
+def _within_label_limit(path: Path | Rows, rows: Iterable[Utterance]) -> list[Utterance]:
     kept: list[Utterance] = []
     tags: set[str] = set()
     intents: set[str | None] = set()
@@ -72,7 +73,7 @@ def _within_label_limit(path: Path, rows: Iterable[Utterance]) -> list[Utterance
     return kept
 
 
-def _read_fields(path: Path, options: Mapping[str, str]) -> Iterator[Utterance]:
+def _read_fields(path: Path | Rows, options: Mapping[str, str]) -> Iterator[Utterance]:
     chosen = {
         part: column_key(options[f"{part}_column"]) for part in COLUMNS if options.get(f"{part}_column")
     }

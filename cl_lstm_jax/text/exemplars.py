@@ -5,7 +5,7 @@ Axes: N tokens, B utterances.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ COVERED = 0.3  # What is left of a triple's weight each time that a chosen row h
 @dataclass(frozen=True)
 class Exemplars:
     """The rows that are kept of the earlier tasks."""
+
+    stored_text: ClassVar[str] = "Up to `exemplars` whole rows of each task."
 
     parts: tuple[Part[tuple[tuple[Any, ...], ...]], ...] = ()  # Each task's, as plain tuples.
 

@@ -73,6 +73,10 @@ class Lexicon:
     hashed: bool = False  # Whether `words` has the entries' buckets in their place.
     reads_intent: bool = False  # Whether a row's intent is one more feature of its words, and no label.
 
+    @property
+    def stored_text(self) -> str:
+        return f"The labels, and {'the buckets that words hash to' if self.hashed else 'a list of words'}."
+
     def _keys(self, entries: Iterable[str]) -> Iterable[str | int]:
         return map(bucket, entries) if self.hashed else entries
 

@@ -4,6 +4,7 @@ Axes: as in `loop`.
 """
 
 import functools
+import itertools
 import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -69,6 +70,14 @@ class Decoder:
     ) -> list[Finished]:
         """Greedily gives each request one of the `labels`. It must have room for their `depth`."""
         return self._finish(params, requests, 1, labels, title)
+
+    def warm_up(self, params: Tree, longest: int) -> None:
+        """Compiles the programs for greedy requests of up to `longest` tokens, a few or many at a time."""
+        lengths = sorted({min(longest, 1 << bits) for bits in range(6, 20)})
+        for length, count in itertools.product(lengths, (1, FEW_ROWS * self.devices.count + 1)):
+            self.generate(
+                params, [Request([self.eos] * max(length - 2, 2), 1 + n % 2) for n in range(count)], 1
+            )
 
     def _finish(
         self, params: Tree, requests: Sequence[Request], top_k: int, labels: LabelTree, title: str | None

@@ -5,7 +5,7 @@ only ever holds the one that the present stage trains.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ from lamal_jax.learner import LamalLearner, LamalMethod
 from lamal_jax.model import Description
 from lamal_jax.routes import Route
 from lamal_jax.tasks import Example
-from lamal_jax.tasks.metrics import estimate
 from lamal_jax.text import questions
 from lifelong_jax.backbones import lora
 from lifelong_jax.devices import Devices, fetch
 from lifelong_jax.errors import UserError
 from lifelong_jax.estimates import AGREEMENT, Estimate, Evaluation
-from lifelong_jax.learner import Lesson, Method, Stage
+from lifelong_jax.learner import USUAL_BATCHES, Contradiction, Lesson, Method, Stage
+from lifelong_jax.routing import contradictions
 from lifelong_jax.routing.router import Reader, Router
 from lifelong_jax.state import Part, State, Tree, record
 from lifelong_jax.task import Task
@@ -73,13 +73,15 @@ class AdapterLearner(LamalLearner):
         part = Part(f"task-{stage.tasks[0].id}-adapter", fetch(state.params))
         return state.with_arrays(params={}).with_records(Adapters((*state[Adapters].parts, part)))
 
-    def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
-        rows = task.rows(split)
-        answers = self.answers(state, rows, task.name)
-        found = {"score": estimate(task.metric, [one["answer"] for one in answers], rows)}
-        if any(learned.name == task.name for learned in state[Description].tasks):
-            found["routing/accuracy"] = Estimate.of([100.0 * (one["task"] == task.name) for one in answers])
-        return found
+    def details(self, state: State, task: Task[Example], answers: Sequence[Mapping[str, Any]]) -> Evaluation:
+        if all(learned.name != task.name for learned in state[Description].tasks):
+            return {}
+        return {"routing/accuracy": Estimate.of([100.0 * (one["task"] == task.name) for one in answers])}
+
+    def warm_up(self, state: State) -> None:
+        super().warm_up(state.with_arrays(params=state[Adapters].parts[0].value))
+        for count, words in USUAL_BATCHES:
+            self.reader(state).vectors([["a"] * words] * count)
 
     def answers(self, state: State, examples: Sequence[Example], task: str | None) -> list[dict[str, Any]]:
         tasks = state[Description].tasks
@@ -137,4 +139,29 @@ def agreement(
     return {name: {AGREEMENT: Estimate.of(hits)} for name, hits in found.items() if hits}
 
 
-METHOD = LamalMethod(learner=AdapterLearner, memory=(Adapters,), agreement=agreement, transfers=False)
+def forget(state: State, task_id: int, task: str) -> State:
+    described = state[Description]
+    kept = [
+        (one, part)
+        for one, part in zip(described.tasks, state[Adapters].parts, strict=True)
+        if one.name != task
+    ]
+    return state.with_records(
+        state[Router].without_task(task_id),
+        replace(described, tasks=tuple(one for one, _ in kept)),
+        Adapters(tuple(part for _, part in kept)),
+    )
+
+
+def contradicted(before: State, prepared: State) -> Iterable[Contradiction]:
+    return contradictions.find(before[Router], prepared[Router], routes.meaning)
+
+
+METHOD = LamalMethod(
+    learner=AdapterLearner,
+    memory=(Adapters,),
+    agreement=agreement,
+    transfers=False,
+    forget=forget,
+    contradictions=contradicted,
+)

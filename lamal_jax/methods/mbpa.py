@@ -7,10 +7,10 @@ Axes: R rows, L positions, C classes, M stored examples, D width.
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from lamal_jax.tasks import Example
+from lamal_jax.tasks import Example, mistakes
 from lamal_jax.tasks.metrics import estimate
 from lamal_jax.text.vocabulary import open_tokenizer
 from lifelong_jax.backbones import families, huggingface, lora
@@ -58,6 +58,8 @@ class Episodes(NamedTuple):
 @dataclass(frozen=True)
 class Memory:
     """All that an MbPA++ model is besides its trained weights."""
+
+    stored_text: ClassVar[str] = "Every training row, as token ids."
 
     config: dict[str, Any]  # Hugging Face's, of the encoder.
     tokenizer: Part[str]
@@ -216,13 +218,19 @@ class MbpaLearner:
 
     def evaluate(self, state: State, task: Task[Example], split: str) -> Evaluation:
         rows = task.rows(split)
-        return {
-            name: estimate(task.metric, self._answers(state, rows, adapt), rows)
-            for name, adapt in (("score", True), ("score/without_adaptation", False))
+        plain = {
+            "score/without_adaptation": estimate(task.metric, self._answers(state, rows, adapt=False), rows)
         }
+        return mistakes.judged(task.metric, rows, self.predict(state, rows), state[Memory].classes, plain)
 
     def predict(self, state: State, inputs: Sequence[Example]) -> list[dict[str, Any]]:
         return [{"answer": answer} for answer in self._answers(state, inputs, adapt=True)]
+
+    def labels(self, state: State) -> dict[str, Mapping[str, int | None]]:
+        return {"labels": dict.fromkeys(state[Memory].classes)}
+
+    def warm_up(self, state: State) -> None:
+        self.predict(state, [Example("a", "", ())])
 
     def export(self, state: State, folder: Path) -> None:
         raise UserError("An mbpa model needs its memory to predict, so it cannot leave its run folder.")

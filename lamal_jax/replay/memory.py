@@ -1,6 +1,7 @@
 """Real rows of earlier tasks, for the baselines that store some."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from lamal_jax.tasks import Example
 from lifelong_jax.learner import Learner, Stage
@@ -12,6 +13,8 @@ type Row = tuple[str, str, tuple[str, ...]]  # The context, the question and the
 @record("lamal.stored_rows")
 @dataclass(frozen=True)
 class StoredRows:
+    stored_text: ClassVar[str] = "Up to `memory_size` whole rows of each task."
+
     parts: tuple[Part[tuple[Row, ...]], ...] = ()  # One for each task learned, in order.
 
     def with_task(self, task_id: int, rows: list[Example]) -> StoredRows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -38,6 +39,8 @@ class Profile:
 @dataclass(frozen=True)
 class Profiles:
     """One for each task learned, in order."""
+
+    stored_text: ClassVar[str] = "Hashed counts of each task's tokens and token pairs."
 
     parts: tuple[Part[Profile], ...] = ()
 

@@ -143,7 +143,11 @@ def _drawn(readers: Readers[Example], wanted: set[str]) -> dict[str, Callable[[]
 
 def _read_file(folder: Folder, split: str) -> list[Example]:
     path, fields = folder.files[split], Fields.from_options(folder.options)
-    if path.suffix.lower() == ".json" and re.match(r'\{[^[]*"data"\s*:\s*\[', opening(path)):
+    if (
+        isinstance(path, Path)
+        and path.suffix.lower() == ".json"
+        and re.match(r'\{[^[]*"data"\s*:\s*\[', opening(path))
+    ):
         if split == "test" and folder.prefix in ("woz.en", "wikisql"):
             return read_lamol_test(path, folder.prefix)
         return list(read_squad(path))

@@ -9,9 +9,11 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from lifelong_jax.errors import UserError, unknown
+from lifelong_jax.files import memory
 from lifelong_jax.files.tables import TABLE_SUFFIXES
 from lifelong_jax.files.text import JSONL_SUFFIXES, as_text, read_json
 from lifelong_jax.paths import DATA
+from lifelong_jax.task import IN_MEMORY
 
 SAMPLES = DATA / "samples"
 SHARED_OPTIONS = ("name", "hold_out")
@@ -57,17 +59,21 @@ class Source:
 
 @dataclass(frozen=True)
 class Folder:
-    """A task in files: a user's own, or a bundled sample."""
+    """A user's own task, in files or in memory, or a bundled sample."""
 
     name: str
     source: Source  # As given, with an absolute place.
     options: Mapping[str, str]  # Those of task.json, overridden by the source's.
-    files: Mapping[str, Path]
+    files: Mapping[str, Path | memory.Rows]
     prefix: str = ""  # What the files' names have before the split's, as `woz.en` in LAMOL's.
 
 
 def find_folder(source: Source, built_in: Collection[str], known_options: Collection[str]) -> Folder:
     """A lone file is a task too: all of its rows are the training split."""
+    if source.place.startswith(IN_MEMORY):
+        found = memory.find(source.place)
+        Source(found.name, found.options).check([*SHARED_OPTIONS, *known_options])
+        return Folder(found.name, source, found.options, found.splits)
     bundled = source.place in built_in
     path = SAMPLES / source.place if bundled else Path(os.path.abspath(os.path.expanduser(source.place)))  # noqa: PTH100, PTH111
     if not source.place or not os.path.exists(path):  # noqa: PTH110

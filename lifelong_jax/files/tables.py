@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from lifelong_jax.errors import UserError, unknown
+from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.text import (
     MAX_LINE_CHARACTERS,
     Record,
@@ -155,9 +156,11 @@ def field_names(path: Path) -> set[str]:
 
 
 def read_records[Made](
-    path: Path, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
+    path: Path | Rows, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
 ) -> Iterator[Made]:
-    """The rows of a table, of a JSON list of objects, or of JSONL."""
+    """The rows of a table, of a JSON list of objects, of JSONL, or in memory."""
+    if isinstance(path, Rows):
+        return path.read(make)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_table(path, read_lines(path), make, wanted, quoting)
     return read_json_list(path, make) if opening(path).startswith("[") else read_jsonl(path, make)

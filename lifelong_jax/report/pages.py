@@ -44,6 +44,10 @@ def of_one(run: Run) -> Page:
         }
     sections: dict[str, list[Part]] = {
         "Scores": scores,
+        "Mistakes": [
+            run_tables.made_worse(run.results),
+            *run_tables.label_tables(run.results.get("tallies", {})),
+        ],
         "Training": training,
         "Pseudo samples": [run_tables.replay_yield(run), run_tables.replay_samples(run)],
         "Data and settings": [_data([run]), _settings(settings | {"tasks": run.tasks}, "Settings")],

@@ -1,8 +1,11 @@
 """The tables of one run."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from lifelong_jax import judgement
+from lifelong_jax.judgement import Tally
 from lifelong_jax.report.papers import published
 from lifelong_jax.report.runs import Run, usable_share
 from lifelong_jax.report.settings import Setting, unique
@@ -50,6 +53,31 @@ def task_scores(run: Run) -> Table:
     header = ["task", "metric", "score", "95% from", "to", "rows"]
     table = Table("task_scores", "Each task after the last stage", header, rows, folded=len(rows) > 30)
     return table.without_empty_columns()
+
+
+def label_tables(tallies: Mapping[str, Tally]) -> Iterator[Table]:
+    """Each label's precision and recall over the scored tasks together, and the commonest confusions."""
+    found = list(tallies.values())
+    for kind in judgement.kinds(found):
+        rows = [[label, *one] for label, one in judgement.label_scores(found, kind).items()]
+        header = [kind.removesuffix("s"), "precision", "recall", "support"]
+        yield Table(kind, f"{kind.capitalize()}, lowest recall first", header, rows, folded=len(rows) > 30)
+    mistakes = [
+        [
+            one["kind"].removesuffix("s"),
+            one["expected"] or "(none)",
+            one["predicted"] or "(none)",
+            one["count"],
+        ]
+        for one in judgement.confusions(found)
+    ]
+    yield Table("confusions", "Commonest confusions", ["kind", "expected", "predicted", "count"], mistakes)
+
+
+def made_worse(results: Mapping[str, Any]) -> Table:
+    rows = judgement.worsened(results.get("tallies_before", {}), results.get("tallies", {}))
+    header = ["label", "recall before", "recall after", "support"]
+    return Table("made_worse", "Made worse by the last task", header, rows, folded=len(rows) > 30)
 
 
 def split_name(run: Run) -> str:

@@ -92,7 +92,14 @@ class Run:
     @cached_property
     def _curves(self) -> dict[str, dict[str, Curve]]:
         # A `learn` that failed leaves lines of a stage that the run does not have.
-        rows = [row for row in read_log(self.path / "metrics.jsonl") if row["stage"] < len(self.stages)]
+        numbers = self.results.get("stage_numbers") or range(len(self.results["stages"]))
+        places = {
+            n: place for place, n in enumerate([*numbers, max(numbers, default=-1) + 1][: len(self.stages)])
+        }
+        logged = read_log(self.path / "metrics.jsonl")
+        rows: list[dict[str, Any]] = [
+            row | {"stage": places[row["stage"]]} for row in logged if row["stage"] in places
+        ]
         epochs = {row["stage"]: row["epoch"] for row in rows}
         epochs[len(self.results["stages"])] = self.config["epochs"]
         curves: dict[str, dict[str, Curve]] = {}

@@ -9,7 +9,7 @@ Axes: N tokens, B rows, K tasks, V a task's words.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -98,6 +98,10 @@ class Assignment[Model](NamedTuple):
 @record("experts")
 @dataclass(frozen=True)
 class Experts[Model]:
+    stored_text: ClassVar[str] = (
+        "Hashed counts of words and word pairs, and each task's words unless it has hash_words."
+    )
+
     parts: tuple[Part[Expert[Model]], ...] = ()
 
     def __iter__(self) -> Iterator[Expert[Model]]:

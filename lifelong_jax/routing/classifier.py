@@ -7,9 +7,10 @@ to 150 labels, and from one row a label to all of them.
 Axes: B texts, C classes, F features, H those of one block.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,24 @@ class Classifier:
             np.minimum(typical_C, 1).astype(np.float32),
             float(np.average(_signal(rows_C), weights=counts_C) * (3 + 3.2 * math.log(len(classes)))),
             Scope.of(feature_map, counts_C, own_CF, means_CF),
+        )
+
+    def only(self, kept_C: np.ndarray) -> Classifier:
+        """Without the other classes. Their texts get the nearest that is left, or are out of scope."""
+        scope, wording_HC = self.scope, self.scope.wording_HC
+        scope = replace(
+            scope,
+            meaning_HC=scope.meaning_HC[:, kept_C],
+            wording_HC=None if wording_HC is None else wording_HC[:, kept_C],
+        )
+        classes = list(itertools.compress(self.classes, kept_C))
+        return Classifier(
+            classes,
+            self.weights_FC[:, kept_C],
+            self.bias_C[kept_C],
+            self.typical_C[kept_C],
+            self.sharpness,
+            scope,
         )
 
     def __call__(self, feature_map: FeatureMap, features_BF: np.ndarray) -> Verdicts:

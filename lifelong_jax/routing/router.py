@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -36,14 +37,28 @@ class Encoding:
 @record("router")
 @dataclass(frozen=True)
 class Router:
+    stored_text: ClassVar[str] = (
+        "Each label's mean features and, except in an export, the scatter around the means. They hold no "
+        "text, but let someone test whether a message was among a task's rows."
+    )
+
     encoding: Part[Encoding]
     tasks: tuple[Part[Statistics], ...] = ()  # An export has none: it only predicts.
     classifier: Classifier | None = None
 
     def with_task(self, task: Statistics) -> Router:
-        tasks = (*self.tasks, Part(f"task-{task.task_id}-statistics", task))
-        classifier = Classifier.of([part.value for part in tasks], self.encoding.value.feature_map)
-        return Router(self.encoding, tasks, classifier)
+        return self._of((*self.tasks, Part(f"task-{task.task_id}-statistics", task)))
+
+    def without_task(self, task_id: int) -> Router:
+        return self._of(tuple(part for part in self.tasks if part.value.task_id != task_id))
+
+    def _of(self, tasks: tuple[Part[Statistics], ...]) -> Router:
+        feature_map = self.encoding.value.feature_map
+        return Router(
+            self.encoding,
+            tasks,
+            Classifier.of([part.value for part in tasks], feature_map) if tasks else None,
+        )
 
     def agreement(self, later: Router, task: Statistics) -> list[float]:
         """For each of the task's labels, 100 if a `later` router gives its mean the class that this does.

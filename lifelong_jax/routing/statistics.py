@@ -69,6 +69,13 @@ class Statistics:
         names_CF = features_of([_words_of(label or "") for label in labels])
         return cls(task_id, task, labels, counts_C, means_CF, names_CF, scatter)
 
+    @property
+    def spread(self) -> float:
+        """A row's mean squared distance from the mean of its own label's rows."""
+        diagonal = np.arange(1, self.means_CF.shape[1] + 1).cumsum() - 1
+        total = self.scatter[diagonal].sum() if self.scatter.ndim == 1 else np.square(self.scatter).sum()
+        return float(total / max(self.counts_C.sum() - len(self.labels), 1))
+
     def add_scatter(self, total_FF: np.ndarray) -> None:
         """Adds to the upper triangle of a float32 matrix in Fortran's order."""
         if self.scatter.ndim == 1:

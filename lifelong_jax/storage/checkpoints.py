@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import logging
+import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +21,7 @@ from lifelong_jax.errors import UserError, first_line, is_disk_full, is_out_of_m
 from lifelong_jax.runtime import absl_quietened
 from lifelong_jax.state import Tree
 
-KEPT = 2  # The newest, and one to fall back on.
+KEPT = 2  # The newest, and one to fall back on or to undo to.
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,16 @@ def save(folder: Path, snapshot: Snapshot) -> None:
         if is_disk_full(error):
             raise OSError(errno.ENOSPC, str(error)) from None
         raise
+
+
+def keep_newest(folder: Path) -> None:
+    """Removes all else from the folder. A checkpoint stops counting as one before any of it is gone."""
+    newest, *older = numbers(folder)
+    for number in older:
+        (folder / str(number)).rename(folder / f"removed-{number}")
+    for path in list(folder.iterdir()):
+        if path.is_dir() and path.name != str(newest):
+            shutil.rmtree(path)
 
 
 def newest_whole[T](folder: Path, interpret: Callable[[Snapshot], T]) -> T | None:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event
@@ -19,7 +19,7 @@ class MetricsLog:
 
     Args:
         folder: The run's folder.
-        stage: The stage's index.
+        stage: The stage's number, as in `Saved.stage_numbers`.
         lines: How many lines the log had at that checkpoint.
         resumed: Whether the checkpoint was taken within this stage, and not at the end of the one before.
     """
@@ -72,3 +72,15 @@ class MetricsLog:
         if self._writes:
             self._file.close()
             self._events.close()
+
+
+def keep_only(folder: RunFolder, stages: Sequence[int], tasks: Collection[str]) -> None:
+    """Removes the lines of all other stages, and the scores of all other tasks."""
+    rows, owners = [], tuple(f"{task}/" for task in tasks)
+    for row in read_log(folder.path / "metrics.jsonl"):
+        values = {k: v for k, v in row["values"].items() if row["kind"] != "scores" or k.startswith(owners)}
+        rows += [row | {"values": values}] if row["stage"] in stages else []
+    folder.write_rows("metrics.jsonl", rows)
+    for file in list(folder.path.glob(f"tensorboard/{_EVENTS}*")):
+        file.unlink()
+    MetricsLog(folder, stages[-1], len(rows), resumed=True).close()

@@ -14,10 +14,11 @@ from lifelong_jax import scores
 from lifelong_jax.backbones.huggingface import BASES
 from lifelong_jax.config import CHANGEABLE_FIELDS, override
 from lifelong_jax.errors import UserError
+from lifelong_jax.estimates import AGREEMENT
 from lifelong_jax.freezing import Frozen
 from lifelong_jax.learner import System
 from lifelong_jax.state import Part, State
-from lifelong_jax.storage import checkpoints, codec, migrations, parts
+from lifelong_jax.storage import checkpoints, codec, metrics_log, migrations, parts
 from lifelong_jax.storage.run_folder import FORMAT_VERSION, RunFolder
 from lifelong_jax.task import Reading, Task
 
@@ -43,7 +44,31 @@ class Saved:
 
     @property
     def results(self) -> dict[str, Any]:
-        return scores.results(self.data, self.stages, self.config["score_split"])
+        last = self.stages[-1] if self.stages else {}
+        more = {"events": len(self.history), "stage_numbers": self.stage_numbers}
+        more |= {kind: last[kind] for kind in ("tallies", "tallies_before") if last.get(kind)}
+        return scores.results(self.data, self.stages, self.config["score_split"]) | more
+
+    @property
+    def stage_numbers(self) -> list[int]:
+        """What the logs call each stage. They have gaps where a task was removed."""
+        return [stage.get("number", index) for index, stage in enumerate(self.stages)]
+
+    @property
+    def is_final(self) -> bool:
+        """Whether its last step leaves no earlier model to go back to."""
+        return bool(self.history) and self.history[-1]["event"] in ("forgotten", "undone")
+
+    def without_tasks(self, names: Collection[str]) -> Saved:
+        """The run's records without these tasks' stages and scores. The state is as it was."""
+        stages = [
+            stage | {"number": number} | _without(stage, names)
+            for stage, number in zip(self.stages, self.stage_numbers, strict=True)
+            if stage["name"] not in names
+        ]
+        kept = [n for n, task in enumerate(self.data) if task["name"] not in names]
+        config = self.config | {"tasks": [self.config["tasks"][n] for n in kept]}
+        return replace(self, config=config, data=[self.data[n] for n in kept], stages=stages)
 
     def save(self, folder: RunFolder) -> None:
         """Writes the parts that are new, then a checkpoint of all else. Every host must call this."""
@@ -66,9 +91,18 @@ class Saved:
         }
         run = {name: getattr(self, name) for name in _RUN_FIELDS}
         checkpoints.save(folder.finished, checkpoints.Snapshot(arrays, model | run))
+        self.settle(folder, names)
+
+    def settle(self, folder: RunFolder, in_use: Collection[str] = ()) -> None:
+        """Brings the folder's other files into line with its newest checkpoint. It can be done again."""
         self.publish(folder)
+        if self.is_final and folder.writes:
+            checkpoints.keep_newest(folder.finished)
+            folder.discard_unfinished()
+            folder.discard_replays(len(self.stages))
+            metrics_log.keep_only(folder, self.stage_numbers, self.learned)
         kept = checkpoints.records(folder.finished)
-        parts.keep_only(folder, {*names, *(name for record in kept for name in record.get("parts", ()))})
+        parts.keep_only(folder, {*in_use, *(name for record in kept for name in record.get("parts", ()))})
 
     def publish(self, folder: RunFolder) -> None:
         """Writes `config.json` and, once there are scores, `results.json`."""
@@ -106,7 +140,8 @@ class Saved:
 
         folder.check_is_run()
         # Read first: a stage that ends meanwhile writes its checkpoint before its results.
-        reported = (folder.read_if_whole("results.json") or {}).get("stages", [])
+        results = folder.read_if_whole("results.json") or {}
+        reported = results.get("stages", [])
         numbers = checkpoints.numbers(folder.finished)
         try:
             saved = read(numbers[0]) if numbers else None
@@ -114,7 +149,7 @@ class Saved:
             path = folder.finished / str(numbers[0])
             problem = f"The newest checkpoint, {path}, is damaged or cannot be read ({error})."
             raise _lost(folder, problem, map(read, numbers[1:]), [path]) from None
-        if len(reported) > (len(saved.stages) if saved else 0):
+        if results.get("events", len(reported)) > (len(saved.history) if saved else 0):
             problem = f"The checkpoint of {reported[-1]} is missing from {folder.finished}."
             raise _lost(folder, problem, map(read, numbers), [])
         if saved is None:
@@ -131,6 +166,18 @@ class Saved:
 
 
 _RUN_FIELDS = ("config", "data", "stages", "history", "next_id")
+
+
+def _without(record: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """The fields of a stage's outcome that are by task, without these tasks."""
+    by_task = ("scores", "standard_errors", "rows", "untrained", "before", "tallies", "tallies_before")
+    return {
+        kind: _without(found, names)
+        if kind == AGREEMENT
+        else {k: v for k, v in found.items() if k not in names}
+        for kind, found in record.items()
+        if kind in (*by_task, AGREEMENT)
+    }
 
 
 def _lost(folder: RunFolder, problem: str, earlier: Iterator[Saved], unreadable: Sequence[Path]) -> UserError:

@@ -1,13 +1,17 @@
 """What one `learn` did to each task's score, and the refusal of a model that has lost a task."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
 from lifelong_jax.errors import UserError
 from lifelong_jax.estimates import AGREEMENT, Estimate, from_record
+from lifelong_jax.learner import Contradiction
 from lifelong_jax.storage.saved import Saved
+
+logger = logging.getLogger(__name__)
 
 
 class Change(NamedTuple):
@@ -84,6 +88,19 @@ def check(saved: Saved) -> None:
         )
         raise TaskLost(
             f"Learning {new} would lose an earlier task: {described}. The model is as it was. Check that "
-            f"{new} does not contradict what was learned. To accept the loss, add --config.allow_forgetting.",
+            f"{new} does not contradict what was learned; if it corrects a task, see --replace and undo. To "
+            "accept the loss, add --config.allow_forgetting.",
             table(saved),
         )
+
+
+def check_contradictions(new: str, found: Iterable[Contradiction], allowed: bool) -> None:
+    """Refuses a task that surely contradicts an earlier one, unless `allowed`, and warns of others."""
+    for task, how, certain in sorted(found, key=lambda one: not one.certain):
+        message = f"{new} {'contradicts' if certain else 'may contradict'} {task}: {how}."
+        advice = f"If it corrects that task, learn it with --replace={task}."
+        if certain and not allowed:
+            raise UserError(
+                f"{message} The model is as it was. {advice} To keep both, add --config.allow_forgetting."
+            )
+        logger.warning("%s %s", message, advice)

@@ -17,10 +17,11 @@ from lifelong_jax.config import check_choice, check_shared, override
 from lifelong_jax.devices import Devices, is_primary
 from lifelong_jax.errors import UserError, memory_explained
 from lifelong_jax.learner import Learner, Method, System
+from lifelong_jax.names import Names
 from lifelong_jax.storage import checkpoints
 from lifelong_jax.storage.run_folder import RunFolder
 from lifelong_jax.storage.saved import FindSystem, Saved, earlier_tasks, reopen_config
-from lifelong_jax.stream import history
+from lifelong_jax.stream import corrections, history
 from lifelong_jax.stream.interrupts import SaveTrigger, deferring
 from lifelong_jax.stream.stage import StageRunner
 from lifelong_jax.task import SPLITS, Reading, Task
@@ -81,8 +82,9 @@ def train(find_system: FindSystem, config: ConfigDict, workdir: Path) -> Saved:
 def _record(folder: RunFolder, saved: Saved | None) -> Mapping[str, Any] | None:
     """The `config` and `data` that the folder's run was started with, or None if it has nothing to lose."""
     written = folder.read_if_whole("config.json")
-    # A kill may leave the file a task behind the checkpoint, and damage may leave it a task ahead.
-    if saved and (written is None or len(written["data"]) <= len(saved.data)):
+    # A kill may leave the file a step behind the checkpoint, and damage may leave it a task ahead.
+    behind = saved and written and len(written.get("history", saved.history)) < len(saved.history)
+    if saved and (written is None or behind or len(written["data"]) <= len(saved.data)):
         known = written["config"] if written else saved.config  # Not the fields that a migration has added.
         return {
             "config": {name: saved.config[name] for name in saved.config if name in known},
@@ -92,7 +94,13 @@ def _record(folder: RunFolder, saved: Saved | None) -> Mapping[str, Any] | None:
     return written if begun else None
 
 
-def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mapping[str, Any]) -> Saved:
+def learn(
+    find_system: FindSystem,
+    workdir: Path,
+    source: str,
+    overrides: Mapping[str, Any],
+    replaced: str | None = None,
+) -> Saved:
     """Adds a task to a run. Until it succeeds, the folder's model is the earlier one.
 
     Args:
@@ -100,6 +108,7 @@ def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mappin
         workdir: The run's folder.
         source: The task's name or path.
         overrides: Values of TASK_FIELDS, which hold for this task alone, and of CHANGEABLE_FIELDS.
+        replaced: The name of a learned task that it takes the place of.
     """
     folder = RunFolder(workdir, writes=is_primary())
     folder.check_is_run()
@@ -119,11 +128,18 @@ def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mappin
         task = system.load_task(source, config, SPLITS)
 
         learned, pending = saved.data[: len(saved.learned)], saved.data[len(saved.learned) :]
-        if _has_rows(system, config, task, learned[-1]):
+        is_done = replaced is None or saved.history[-1].get("old") == replaced
+        if is_done and _has_rows(system, config, task, learned[-1]):
             logger.info("The last task learned, %s, has these very rows; nothing to do.", saved.learned[-1])
-            saved.publish(folder)
+            saved.settle(folder)
             folder.discard_unfinished()
             return saved
+        if saved.is_final:
+            saved.settle(folder)
+        compared, learner = saved, system.learner(config, devices)
+        if replaced is not None:
+            saved = corrections.without(corrections.finished(saved), replaced, learner, method)
+            learned = saved.data
         if pending and _has_rows(system, config, task, pending[0]):
             described: dict[str, Any] = pending[0] | {"source": task.source}
             pending = pending[1:]
@@ -143,9 +159,12 @@ def learn(find_system: FindSystem, workdir: Path, source: str, overrides: Mappin
             data=[*learned, described | ({"overrides": own} if own else {}), *pending],
             next_id=max(saved.next_id, task.id + 1),
         )
+        if names := saved.state.get(Names):
+            names, task = names.admitting(task, learner.labels(saved.state)["intents"])
+            saved = replace(saved, state=saved.state.with_records(names))
         scored = [*earlier_tasks(system, config, learned), task]
-        with _runner(system.learner(config, devices), method, folder, scored) as runner:
-            return runner.run(saved, [task], compare=True)
+        with _runner(learner, method, folder, scored) as runner:
+            return runner.run(saved, [task], compared)
 
 
 def _has_rows(system: System, config: ConfigDict, task: Task[Any], described: Mapping[str, Any]) -> bool:
@@ -159,7 +178,7 @@ def _has_rows(system: System, config: ConfigDict, task: Task[Any], described: Ma
 
 def _without_pending(system: System, config: ConfigDict, saved: Saved) -> Saved:
     """Drops the scores of the tasks that a `train` has yet to learn, but only if it no longer could."""
-    learned, pending = saved.learned, saved.data[len(saved.learned) :]
+    pending = saved.data[len(saved.learned) :]
     if not pending:
         return saved
     try:
@@ -174,12 +193,7 @@ def _without_pending(system: System, config: ConfigDict, saved: Saved) -> Saved:
     logger.warning(
         "The rows of %s are gone or changed, so the run goes on without: %s.", pending[0]["name"], names
     )
-    stages = [
-        stage | {kind: {name: stage[kind][name] for name in learned if name in stage[kind]} for kind in kinds}
-        for stage in saved.stages
-        for kinds in [stage.keys() & {"scores", "untrained"}]
-    ]
-    return replace(saved, stages=stages)
+    return saved.without_tasks([later["name"] for later in pending])
 
 
 @contextmanager

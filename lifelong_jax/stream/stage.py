@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lifelong_jax import judgement
 from lifelong_jax.estimates import AGREEMENT, Evaluation, to_record
 from lifelong_jax.learner import Learner, Lesson, Method, Stage
 from lifelong_jax.state import State
@@ -39,19 +40,24 @@ class StageRunner:
     trigger: SaveTrigger
     _seconds: dict[str, float] = field(default_factory=dict)
 
-    def run(self, before: Saved, tasks: Sequence[Task[Any]], compare: bool = False) -> Saved:
+    def run(self, before: Saved, tasks: Sequence[Task[Any]], compared: Saved | None = None) -> Saved:
         """Teaches the tasks and saves the model, going on from a checkpoint within this stage if it can.
 
-        With `compare`, every task is scored, the earlier model's scores are recorded too, and a model that
-        has lost a task is not saved.
+        Args:
+            before: The run, without any task that these replace.
+            tasks: The stage's.
+            compared: For `learn`, the run as it is in the folder. Every task is then scored, that model's
+                scores are recorded too, and a model that has lost a task is not saved.
         """
         config = self.learner.config
         public = all(map(is_built_in, before.data[: len(before.learned) + len(tasks)]))
         stage = Stage(len(before.stages), tasks, config.seed, self.folder.write_rows, public)
         self.folder.discard_replays(stage.index)
-        after = self._teach(before, stage, compare)
-        after = replace(after, history=[*before.history, *history.learned(tasks)])
-        if compare and not (config.allow_forgetting or self.method.baseline):
+        after, ids = self._teach(before, stage, compared), {task["id"] for task in before.data}
+        learned = compared.data[: len(compared.learned)] if compared else ()
+        replaced = next((task for task in learned if task["id"] not in ids), None)
+        after = replace(after, history=[*before.history, *history.learned(tasks, replaced)])
+        if compared and not (config.allow_forgetting or self.method.baseline):
             try:
                 forgetting.check(after)
             except forgetting.TaskLost:
@@ -65,12 +71,13 @@ class StageRunner:
         self.trigger.check(save=lambda: None)
         return after
 
-    def _teach(self, before: Saved, stage: Stage, compare: bool) -> Saved:
-        learner, config = self.learner, self.learner.config
-        previous = before.stages[-1] if before.stages else {"log_lines": 0, "updates": 0}
+    def _teach(self, before: Saved, stage: Stage, compared: Saved | None) -> Saved:
+        learner, config, last = self.learner, self.learner.config, compared or before
+        previous: dict[str, Any] = last.stages[-1] if last.stages else {"log_lines": 0, "updates": 0}
+        number = max(last.stage_numbers, default=-1) + 1
         unfinished = self.folder.unfinished(_identity(stage, before))
         self._seconds, scored = {}, self.scored
-        if not (compare or self.method.joint):
+        if not (compared or self.method.joint):
             scored = [scored[n] for n in schedule.scored_after(stage.index, len(scored), config.score_every)]
         taught = {*before.learned, *(task.name for task in stage.tasks)}
         scored = [
@@ -80,13 +87,16 @@ class StageRunner:
         stage = replace(stage, tasks=[task.whole() for task in stage.tasks])
         with self._timed("prepare"):
             state, lesson = self._prepare(before.state, stage)
+        if compared and self.method.contradictions:
+            found = self.method.contradictions(before.state, state)
+            forgetting.check_contradictions(stage.name, found, config.allow_forgetting)
 
         resumed = checkpoints.newest_whole(unfinished, lambda snapshot: snapshot)
         lines = (resumed.record if resumed else previous)["log_lines"]
-        with closing(MetricsLog(self.folder, stage.index, lines, bool(resumed))) as log:
+        with closing(MetricsLog(self.folder, number, lines, bool(resumed))) as log:
 
             def write(kind: str, epoch: float, update: int, values: dict[str, float]) -> None:
-                log.write(kind, stage.index, epoch, previous["updates"] + update, values)
+                log.write(kind, number, epoch, previous["updates"] + update, values)
 
             def write_scores(found: dict[str, Evaluation]) -> None:
                 values = {f"{task}/{k}": one.score for task, each in found.items() for k, one in each.items()}
@@ -120,8 +130,8 @@ class StageRunner:
                 if not stage.index and self.method.transfers:  # Forward transfer is measured against these.
                     later = self.scored[len(stage.tasks) :]
                     outcome["untrained"] = to_record(self._evaluate(state, later, save))["scores"]
-                if compare:
-                    outcome |= self._compared(before, trained, stage, save)
+                if compared:
+                    outcome |= self._compared(compared, trained, stage, save, before.learned)
                 write_scores(evaluations)
 
         outcome |= {
@@ -130,8 +140,13 @@ class StageRunner:
             "updates": previous["updates"] + trainer.updates,
             "log_lines": log.lines,
             "seconds": self._seconds,
+            "number": number,
+            "tallies": judgement.tallies(evaluations),
+            "tallies_before": {k: v for k, v in previous.get("tallies", {}).items() if k in before.learned},
         }
-        return replace(before, state=trained, stages=[*before.stages, outcome])
+        # Only the last stage keeps its tallies, or a checkpoint would grow with the square of the tasks.
+        earlier = [{k: v for k, v in one.items() if not k.startswith("tallies")} for one in before.stages]
+        return replace(before, state=trained, stages=[*earlier, outcome])
 
     def _prepare(self, state: State, stage: Stage) -> tuple[State, Lesson | None]:
         with deferring(False):
@@ -162,15 +177,15 @@ class StageRunner:
                 found[task.name] = self.learner.evaluate(model, task, self.learner.config.score_split)
         return found
 
-    def _compared(self, before: Saved, trained: State, stage: Stage, save: Save) -> dict[str, Any]:
-        """The earlier model's scores, and for the tasks whose rows are gone, agreement with it."""
+    def _compared(
+        self, before: Saved, trained: State, stage: Stage, save: Save, kept: Sequence[str]
+    ) -> dict[str, Any]:
+        """The earlier model's scores, and for `kept` tasks whose rows are gone, agreement with it."""
         names = {task.name for task in self.scored}
-        known = {task: found for task, found in before.stages[-1]["scores"].items() if task in before.learned}
-        earlier = [task for task in self.scored if self.method.transfers or task.name in before.learned]
+        known = {task: found for task, found in before.stages[-1]["scores"].items() if task in kept}
+        earlier = [task for task in self.scored if self.method.transfers or task.name in kept]
         unknown = self._evaluate(before.state, [task for task in earlier if task.name not in known], save)
-        gone = {
-            task["name"]: task["metric"] for task in before.data[: stage.index] if task["name"] not in names
-        }
+        gone = {task["name"]: task["metric"] for task in before.data if task["name"] in {*kept} - names}
         agreement = {}
         if gone and self.method.agreement:
             with self.trigger.interruptible(save):

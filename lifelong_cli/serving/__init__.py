@@ -1,0 +1,1 @@
+"""`lifelong serve`: a model behind HTTP."""
