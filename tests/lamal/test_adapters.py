@@ -172,6 +172,14 @@ def test_labels_that_come_back_in_a_few_rows_cost_nothing(tiny_llama, tmp_path):
     )
     assert [one["answer"] for one in found] == ["cooks", "mechanics", "agents"]
 
+    fixed = labelled(tmp_path / "fixed", "Which team?", ("mechanics", "cooks"))
+    with pytest.raises(UserError, match="--replace=may"):
+        api.learn(tmp_path / "run", fixed)
+    assert (
+        api.learn(tmp_path / "run", fixed, replace="may").predict(["Turn Switch Leave kitchen"])[0]["answer"]
+        == "mechanics"
+    )
+
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
@@ -185,3 +193,9 @@ def test_settings_that_cannot_work_are_refused(overrides, message, tiny_llama, t
 def test_a_model_without_a_chat_template_is_refused_that_form(tiny_gpt2, tasks, tmp_path):
     with pytest.raises(UserError, match="chat template"):
         train(tmp_path / "run", tiny_gpt2, tasks, prompt_form="chat")
+
+
+def test_forgetting_a_task_gives_the_model_that_never_learned_it(run, tiny_llama, tasks, tmp_path):
+    model = api.forget(shutil.copytree(run, tmp_path / "run"), "cities", devices=1)
+    assert model.predict(ASKED) == train(tmp_path / "fresh", tiny_llama, tasks[::2]).predict(ASKED)
+    assert not list((tmp_path / "run").glob("parts/task-2-*"))
