@@ -14,6 +14,7 @@ from cl_lstm_jax import export
 from cl_lstm_jax.network import model, tagging
 from cl_lstm_jax.network.training import Constants, Training
 from cl_lstm_jax.tasks import Input, Utterance, metrics, mistakes
+from cl_lstm_jax.tasks.utterance import slots_of
 from cl_lstm_jax.text import batches, exemplars, splitting
 from cl_lstm_jax.text.exemplars import Exemplars
 from cl_lstm_jax.text.lexicon import Lexicon
@@ -199,7 +200,7 @@ def _score(gold: Sequence[Utterance], answers: Sequence[Utterance]) -> Evaluatio
 
 def _describe(given: Input, answer: Utterance, more: Mapping[str, Any]) -> dict[str, Any]:
     tags, slots = list(splitting.gather(answer, given.tokens)), []
-    spans = metrics.spans(tags)
+    spans = slots_of(tags)
     places = given.places() if spans else ()
     for label, start, end in spans:
         first, last = places[start][0], places[end - 1][1]

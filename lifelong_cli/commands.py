@@ -138,7 +138,8 @@ def data(arguments: Namespace) -> None:
     elif not arguments.task:
         raise UserError(f"data {arguments.action} needs a TASK; `data list` names the built-in ones.")
     else:
-        (data.prepare if arguments.action == "prepare" else data.show)(arguments.task, arguments.data_dir)
+        actions = {"prepare": data.prepare, "show": data.show, "convert": data.convert}
+        actions[arguments.action](arguments.task, arguments.data_dir, arguments.system)
 
 
 def _load(arguments: Namespace) -> Model:
@@ -176,7 +177,7 @@ def _print_once(text: str) -> None:
 
 
 def _print_rows(rows: Iterable[Mapping[str, Any]]) -> None:
-    from lifelong_cli.inspection import json_lines
+    from lifelong_jax.files.text import json_lines
 
     print(json_lines(rows), end="", flush=True)
 

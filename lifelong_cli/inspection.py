@@ -1,6 +1,5 @@
 """What `evaluate` and `info` say of a model, as JSON values."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +9,7 @@ from lifelong_jax import judgement
 from lifelong_jax.backbones.huggingface import BASES
 from lifelong_jax.errors import UserError
 from lifelong_jax.estimates import Evaluation
+from lifelong_jax.files.text import json_lines
 from lifelong_jax.judgement import Judged
 from lifelong_jax.learner import Learner
 from lifelong_jax.names import Names
@@ -55,18 +55,6 @@ def write_errors(found: Mapping[str, Evaluation], file: Path) -> None:
         {"task": task} | row for task, one in found.items() if isinstance(one, Judged) for row in one.errors()
     )
     write_whole(file, json_lines(rows))
-
-
-# JSON leaves these raw, and some readers end a line at them.
-_LINE_BREAKS = ("\x85", "\u2028", "\u2029")
-
-
-def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    text = "".join(f"{encode(row)}\n" for row in rows)
-    for character in _LINE_BREAKS:
-        text = text.replace(character, f"\\u{ord(character):04x}")
-    return text
 
 
 def info(learner: Learner, state: State, saved: Saved | None, folder: Path) -> dict[str, Any]:

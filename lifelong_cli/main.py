@@ -83,8 +83,9 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("--output", type=Path, help="default: the first DIR")
     export = command("export", "Write a model that other tools load.")
     export.add_argument("--output", type=Path, required=True, help="a new or empty folder")
-    data = command("data", "List, prepare or show tasks.", None)
-    data.add_argument("action", choices=("list", "prepare", "show"))
+    data = command("data", "List, prepare or show tasks, or print a task's rows as they are read.", None)
+    data.add_argument("action", choices=("list", "prepare", "show", "convert"))
+    data.add_argument("--system", choices=("lamal", "cl_lstm"), help="default: whichever its fields suit")
     data.add_argument("task", nargs="?", metavar="TASK")
     data.add_argument("--data_dir", "--config.data_dir", default="", help="raw files, in a folder per task")
 

@@ -4,11 +4,16 @@ import enum
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 SPLITS = ("train", "valid", "test")
+# What files, columns and sheets call the splits.
+SPLIT_NAMES = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(
+    ("test", "testing", "testb"), "test"
+)
+SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "val", "dev", "development", "testa"), "valid")
 IN_MEMORY = "memory:"  # Begins the source of a task whose rows were in no file.
 
 
@@ -17,6 +22,7 @@ class Reading(enum.Enum):
 
     TRAINING = enum.auto()  # A missing split is held out of the training rows if the run will use it.
     SCORING = enum.auto()  # Nothing of a user's files is held out or capped.
+    AS_GIVEN = enum.auto()  # Each split that the files have, and nothing held out.
     # For a task that was recorded without `split_rules`, and so must be divided as it was then: both
     # missing splits are held out, and a file counts as labelled whatever its labels are.
     FIRST_RULES = enum.auto()
@@ -41,6 +47,7 @@ class Task[Row: tuple[Any, ...]]:
     id: int = 0  # Given by the run, from 1. It never changes, and no other task of the run ever has it.
     # Training rows that were held out as `test`, and that are learned as well once they have been scored.
     held_back: Sequence[Row] = ()
+    read_as: Sequence[str] = field(default=(), compare=False)  # For the user: how each file was read.
 
     def rows(self, split: str) -> Sequence[Row]:
         return {"train": self.train, "valid": self.valid, "test": self.test}[split]

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.cl_lstm.inputs import SETTINGS, texts, utterances
 from benchmarks.cl_lstm.networks import Batch, Peer, collate, groups
 from benchmarks.works import Work, median_rate
-from cl_lstm_jax.tasks.metrics import spans
+from cl_lstm_jax.tasks.utterance import slots_of as spans
 from cl_lstm_jax.text.lexicon import UNKNOWN, Lexicon
 from lifelong_jax.runtime import collector_paused
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cl_lstm_jax.experts.store import Key, SlotExpert, SlotExperts
-from cl_lstm_jax.tasks import Utterance, metrics
+from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax.tasks.utterance import slots_of
 
 _SAME_SLOTS = 0.5  # A new class starts from an expert that knows the slots of this share of its spans.
 _ALL_SLOTS = 0.9  # Rows with the slots of this share of an expert's spans are more rows of its kind,
@@ -30,7 +31,7 @@ def assign(rows: Sequence[Utterance], keys: Sequence[Key], experts: SlotExperts)
     for index, (row, key) in enumerate(zip(rows, keys, strict=True)):
         if row.tags:
             members[key].append(index)
-            slots[key].update(label for label, _, _ in metrics.spans(row.tags))
+            slots[key].update(label for label, _, _ in slots_of(row.tags))
     families: dict[tuple[SlotExpert | None, bool], list[Key]] = defaultdict(list)
     for key in members:
         families[experts.serving.get(key) or _nearest(slots[key], experts), key in experts.serving].append(

@@ -1,29 +1,33 @@
 """CL-LSTM's tasks: utterances with slot tags, an intent, or both."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from cl_lstm_jax.tasks.formats import COLUMNS, read_inline, read_utterances
-from cl_lstm_jax.tasks.utterance import TEXT_FIELDS, Input, Utterance, as_input, identity, make_utterance
+from cl_lstm_jax.tasks import reader
+from cl_lstm_jax.tasks.formats import read_inline
+from cl_lstm_jax.tasks.reader import UtteranceReader
+from cl_lstm_jax.tasks.utterance import Input, Utterance, identity, make_utterance, text_input
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files import inputs, intents
+from lifelong_jax.files import reading as files
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
 from lifelong_jax.files.public import public_readers
 from lifelong_jax.files.sources import SHARED_OPTIONS, Source, find_folder
 from lifelong_jax.files.splits import FIXED_SEED, Splits
-from lifelong_jax.files.text import Record, column_key
+from lifelong_jax.files.text import Record, as_record, column_key
 from lifelong_jax.task import SPLITS, Reading, Task
 
 __all__ = ["BUILT_IN", "DEMO", "OPTIONS", "Input", "Utterance", "as_input", "dataset", "load", "read_inputs"]
 
 DEMO = ("demo_trains", "demo_kitchen", "demo_bank")
 BUILT_IN = (*names_of("cl_lstm"), *DEMO)
-OPTIONS = ("intent", *intents.PART_OPTIONS, *(f"{part}_column" for part in COLUMNS))
+OPTIONS = ("intent", *intents.PART_OPTIONS, *reader.OPTIONS)
 _LEAST_ROWS_TO_SCORE = 20  # Different rows, of which a tenth would be held out.
 
 
@@ -34,13 +38,14 @@ def load(
     parsed = Source.parse(source)
     public = dataset(parsed.place, config.data_dir) if parsed.place in names_of("cl_lstm") else None
     readers: Readers[Utterance]
+    accounts: list[str] = []
     if public:
         parsed.check([*SHARED_OPTIONS, "intent", *intents.PART_OPTIONS])
         name, options, readers = parsed.place, parsed.options, public_readers(public)
     else:
-        folder = find_folder(parsed, BUILT_IN, OPTIONS)
+        folder = find_folder(parsed, BUILT_IN, OPTIONS, UtteranceReader.elsewhere)
         parsed, name, options = folder.source, folder.name, folder.options
-        readers = {split: partial(read_utterances, path, options) for split, path in folder.files.items()}
+        readers = files.readers(folder, UtteranceReader, accounts)
         if reading != Reading.FIRST_RULES:
             readers = labelled(name, readers, lambda row: row.intent, splits)
     if "intent" in options:
@@ -52,11 +57,21 @@ def load(
     seed = FIXED_SEED if parsed.place in BUILT_IN else config.seed
     learns_all = config.get("learn_held_out", False)
     used, least = ((config.score_split,), _LEAST_ROWS_TO_SCORE) if learns_all else (SPLITS, 0)
-    data = Splits(name, readers, identity, seed, options.get("hold_out"), used, least)
+    data = Splits(
+        name,
+        readers,
+        identity,
+        seed,
+        options.get("hold_out"),
+        () if reading == Reading.AS_GIVEN else used,
+        least,
+    )
     whole_file = reading == Reading.SCORING and parsed.place not in BUILT_IN
     rows = data.every_row(config.score_split) if whole_file else data.capped(config, splits)
     complete = public is not None and public.is_published(rows)
-    task = Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], complete=complete)
+    task = Task(
+        name, str(parsed), rows["train"], rows["valid"], rows["test"], complete=complete, read_as=accounts
+    )
     # Under a cap on its training rows, a task is not meant to be learned whole.
     if learns_all and task.train and "test" not in readers and len(task.train) == len(data.whole("train")):
         return replace(task, held_back=data.whole("test"))
@@ -80,13 +95,24 @@ def _only(kept: Sequence[str], split: str, read: Callable[[], Sequence[Utterance
     return [row for row in rows if row.intent in kept]
 
 
+def as_input(value: str | Mapping[str, Any]) -> Input:
+    """From a text, or a row in any shape that `train` reads."""
+    if isinstance(value, str):
+        return text_input(value)
+    if not isinstance(value, Mapping):
+        raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
+    record = as_record(value)
+    shape = files.shape_of(UtteranceReader.shapes, record)
+    return text_input(files.converted(shape, record)[-1] if shape else record)
+
+
 def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Input]:
     """Streams the inputs of `predict`, as `inputs.read` describes.
 
     The path may end in options, as in `messages.csv?tokens_column=body`.
     """
     source = Source.parse(str(path)) if path else Source("")
-    source.check(("tokens_column", "quoting"))
+    source.check(("quoting", "sheet", *reader.OPTIONS))
     column = column_key(source.options.get("tokens_column", ""))
 
     def from_column(value: str | Record) -> Input:
@@ -94,6 +120,5 @@ def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: 
             raise UserError(f"no field {column!r} among {', '.join(value)}")
         return as_input(value if isinstance(value, str) else {**value, "tokens": value[column]})
 
-    if column:
-        return inputs.read(source, from_column, (column,), before_waiting)
-    return inputs.read(source, as_input, TEXT_FIELDS, before_waiting)
+    make = from_column if column and not column.isdecimal() else as_input
+    return inputs.read(source, make, UtteranceReader(source.options), before_waiting)

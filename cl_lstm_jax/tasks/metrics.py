@@ -2,31 +2,8 @@
 
 from collections.abc import Sequence
 
-from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax.tasks.utterance import Utterance, slots_of
 from lifelong_jax.estimates import Estimate, Evaluation
-
-
-def spans(tags: Sequence[str]) -> list[tuple[str, int, int]]:
-    """(label, start, end) of each slot, with `end` exclusive, so its words are `tokens[start:end]`.
-
-    As in conlleval, an I- tag that continues nothing starts a slot. E- and S- tags end theirs.
-    """
-    found = []
-    label, start = None, 0
-    for position, tag in enumerate(tags):
-        if label is not None and (tag[0] not in "IE" or tag[2:] != label):
-            found.append((label, start, position))
-            label = None
-        if tag == "O":
-            continue
-        if label is None:
-            label, start = tag[2:], position
-        if tag[0] in "ES":
-            found.append((label, start, position + 1))
-            label = None
-    if label is not None:
-        found.append((label, start, len(tags)))
-    return found
 
 
 def estimate(
@@ -45,8 +22,8 @@ def estimate(
         if row.tags is None:
             continue
         same = tuple(row_tags) == tuple(row.tags)
-        wanted = spans(row.tags)
-        given = wanted if same else spans(row_tags)
+        wanted = slots_of(row.tags)
+        given = wanted if same else slots_of(row_tags)
         matched.append(200.0 * (len(wanted) if same else len(set(wanted).intersection(given))))
         slots.append(len(wanted) + len(given))
         expected += len(wanted)

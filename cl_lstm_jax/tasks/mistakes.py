@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cl_lstm_jax.tasks import Utterance, metrics
+from cl_lstm_jax.tasks import Utterance
+from cl_lstm_jax.tasks.utterance import slots_of
 from lifelong_jax.estimates import Evaluation
 from lifelong_jax.judgement import Judged
 
@@ -39,6 +40,6 @@ def _slots(row: Utterance, answer: Utterance) -> list[tuple[str | None, str | No
     if row.tags is None:
         return []
     wanted, given = (
-        {(start, end): label for label, start, end in metrics.spans(one.tags or ())} for one in (row, answer)
+        {(start, end): label for label, start, end in slots_of(one.tags or ())} for one in (row, answer)
     )
     return [(wanted.get(span), given.get(span)) for span in wanted | given]

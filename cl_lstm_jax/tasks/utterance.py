@@ -2,19 +2,20 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from lifelong_jax.errors import UserError
+from lifelong_jax.files.cells import unpacked
 from lifelong_jax.files.tables import pick
-from lifelong_jax.files.text import as_record, as_text
+from lifelong_jax.files.text import Record, as_text
 from lifelong_jax.text.words import split
 
 MAX_TOKENS = 1_000  # In one utterance.
 MAX_LABELS = 5_000  # Different tags, and different intents, in one split.
-TEXT_FIELDS = ("tokens", "text", "utterance", "sentence")
+TEXT_FIELDS = ("tokens", "text", "utterance", "sentence", "words", "word", "token", "query", "utt", "message")
 
 _WORD = re.compile(r"\S+")
 
@@ -45,6 +46,38 @@ def identity(utterance: Utterance) -> str:
 @lru_cache(maxsize=4 * MAX_LABELS)
 def is_tag(text: str) -> bool:
     return text == "O" or (text[:2] in ("B-", "I-", "E-", "S-") and len(text) > 2)
+
+
+@lru_cache(maxsize=4 * MAX_LABELS)
+def as_tag(text: str) -> str | None:
+    """A tag of any usual scheme in ours, or None. A bare B or I is of the one label `slot`."""
+    if found := re.fullmatch(r"([BIESULM])(?:[-_](.+))?|[bi]-.+", text, re.DOTALL):
+        kind = (found[1] or text[0].upper()).translate(str.maketrans("ULM", "SEI"))
+        return f"{kind}-{text[2:] or 'slot'}"
+    return "O" if text in ("O", "o") else None
+
+
+def slots_of(tags: Sequence[str]) -> list[tuple[str, int, int]]:
+    """(label, start, end) of each slot, with `end` exclusive, so its words are `tokens[start:end]`.
+
+    As in conlleval, an I- tag that continues nothing starts a slot. E- and S- tags end theirs.
+    """
+    found = []
+    label, start = None, 0
+    for position, tag in enumerate(tags):
+        if label is not None and (tag[0] not in "IE" or tag[2:] != label):
+            found.append((label, start, position))
+            label = None
+        if tag == "O":
+            continue
+        if label is None:
+            label, start = tag[2:], position
+        if tag[0] in "ES":
+            found.append((label, start, position + 1))
+            label = None
+    if label is not None:
+        found.append((label, start, len(tags)))
+    return found
 
 
 def as_words(value: Any, field: str) -> list[str]:
@@ -84,22 +117,20 @@ def make_utterance(tokens: Sequence[str], tags: Sequence[str] | None, intent: st
     return Utterance(tuple(map(sys.intern, tokens)), tuple(map(sys.intern, tags)) if tags else None, label)
 
 
-def as_input(value: str | Mapping[str, Any]) -> Input:
-    """Text is split at white space. A mapping has `tokens`, `text`, or both."""
+def text_input(value: str | Record) -> Input:
+    """Text is split at white space. A record has `tokens`, `text`, or both."""
     if isinstance(value, str):
         tokens = as_text(value, "the text").split()
         _check_length(tokens)
         if " ".join(tokens) == value:
             return Input(value, tuple(tokens))
         return Input(value, tuple(tokens), tuple(map(re.Match.span, _WORD.finditer(value))))
-    if not isinstance(value, Mapping):
-        raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
-    record = as_record(value)
-    given = pick(record, TEXT_FIELDS)
+    record, given = value, pick(value, TEXT_FIELDS)
+    given = unpacked(given) if "tokens" in record or "words" in record else given
     if given is None:
         raise UserError(f"no tokens or text among the fields ({', '.join(record)})")
     if not isinstance(given, list | tuple):
-        return as_input(given if isinstance(given, str) else as_text(given, "the text"))
+        return text_input(given if isinstance(given, str) else as_text(given, "the text"))
     tokens = as_words(given, "tokens")
     _check_length(tokens)
     if isinstance(text := record.get("text"), str):

@@ -12,16 +12,17 @@ from ml_collections import ConfigDict
 from lamal_jax.tasks import answers
 from lamal_jax.tasks.example import FIELD_OPTIONS, Example, Fields, identity
 from lamal_jax.tasks.public import CLASSES, PARSERS
-from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test, read_squad
+from lamal_jax.tasks.reader import ExampleReader
+from lamal_jax.tasks.squad import LAMOL_METRICS, read_lamol_test
 from lifelong_jax.config import override
 from lifelong_jax.errors import UserError, unknown
 from lifelong_jax.files import inputs, intents, text
+from lifelong_jax.files import reading as files
 from lifelong_jax.files.catalogue import Dataset, catalogue, find_data_dir, names_of
 from lifelong_jax.files.labels import Readers, labelled
 from lifelong_jax.files.public import public_readers
 from lifelong_jax.files.sources import SHARED_OPTIONS, Folder, Source, find_folder
 from lifelong_jax.files.splits import FIXED_SEED, Splits, sample
-from lifelong_jax.files.tables import opening, read_records
 from lifelong_jax.task import SPLITS, Reading, Task
 
 __all__ = ["BUILT_IN", "DEMO", "METRICS", "OPTIONS", "Example", "as_input", "dataset", "load", "read_inputs"]
@@ -46,6 +47,7 @@ def load(
     if parsed.place in PARSERS:
         return _load_public(parsed, config, splits, reading)
     readers: Readers[Example]
+    accounts: list[str] = []
     if parsed.place.startswith("tfds:"):
         from lifelong_jax.files import builders  # Importing tensorflow-datasets takes over a second.
 
@@ -54,10 +56,10 @@ def load(
         name = options.get("name") or re.sub(r"\W+", "_", parsed.place.removeprefix("tfds:"))
         readers = builders.tfds_readers(parsed.place, options, Fields.from_options(options).example)
     else:
-        folder = find_folder(parsed, BUILT_IN, OPTIONS)
+        folder = find_folder(parsed, BUILT_IN, OPTIONS, ExampleReader.elsewhere)
         parsed, name, options, own = folder.source, folder.name, folder.options, parsed.place not in DEMO
         metric = LAMOL_METRICS.get(folder.prefix, "")
-        readers = {split: partial(_read_file, folder, split) for split in folder.files}
+        readers = _folder_readers(folder, reading, accounts)
     if reading != Reading.FIRST_RULES:
         had_test, readers = "test" in readers, labelled(name, readers, lambda row: row.answers[0], splits)
         if had_test and "test" not in readers and "valid" in readers and config.score_split == "test":
@@ -77,13 +79,15 @@ def load(
         read = rows[config.score_split] if whole_file else [r for split in splits for r in data.whole(split)]
         metric = metric or answers.default_metric(read)
         answers.check(name, metric, read)
-    return Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], metric)
+    return Task(name, str(parsed), rows["train"], rows["valid"], rows["test"], metric, read_as=accounts)
 
 
 def _used_splits(
     config: ConfigDict, options: Mapping[str, str], files: Collection[str], reading: Reading
 ) -> Collection[str]:
     """LAMAL trains for a fixed number of epochs, so it reads validation rows only to score them."""
+    if reading == Reading.AS_GIVEN:
+        return ()
     asked_for = "hold_out" in options and "test" in files  # The option can mean no other split.
     tuning = config.score_split == "valid"
     return SPLITS if asked_for or tuning or reading == Reading.FIRST_RULES else ("train", "test")
@@ -141,22 +145,19 @@ def _drawn(readers: Readers[Example], wanted: set[str]) -> dict[str, Callable[[]
     return drawn
 
 
-def _read_file(folder: Folder, split: str) -> list[Example]:
-    path, fields = folder.files[split], Fields.from_options(folder.options)
-    if (
-        isinstance(path, Path)
-        and path.suffix.lower() == ".json"
-        and re.match(r'\{[^[]*"data"\s*:\s*\[', opening(path))
-    ):
-        if split == "test" and folder.prefix in ("woz.en", "wikisql"):
-            return read_lamol_test(path, folder.prefix)
-        return list(read_squad(path))
-    wanted = [fields.context + fields.question, fields.answer]
-    rows = list(read_records(path, fields.example, wanted, folder.options.get("quoting", "csv")))
-    if bare := sum(not row.context for row in rows):
-        advice = "If it is under another name, set the option context_column."
-        _log.warning("%s: %d of %d rows have a question but no context. %s", path, bare, len(rows), advice)
-    return rows
+def _folder_readers(folder: Folder, reading: Reading, accounts: list[str]) -> Readers[Example]:
+    readers = dict(files.readers(folder, ExampleReader, accounts))
+    versioned = {
+        split: path
+        for split, (path, *_) in folder.files.items()
+        if isinstance(path, Path) and re.search(r"-v\d\.\d\.json$", path.name)
+    }
+    if "test" in versioned and folder.prefix in ("woz.en", "wikisql"):
+        readers["test"] = partial(read_lamol_test, versioned["test"], folder.prefix)
+    # SQuAD's test rows are secret, so papers train on all of `train` and score `dev`.
+    if "valid" in versioned and "test" not in readers and reading != Reading.FIRST_RULES:
+        readers["test"] = readers.pop("valid")
+    return readers
 
 
 def _chosen_metric(options: Mapping[str, str]) -> str:
@@ -169,10 +170,12 @@ def _chosen_metric(options: Mapping[str, str]) -> str:
 def as_input(value: str | Mapping[str, Any], fields: Fields = _USUAL_FIELDS) -> Example:
     """A string is a context with no question. A mapping has `context` (or `text`) and `question`."""
     if isinstance(value, str):
-        return fields.input({**dict.fromkeys(fields.named), fields.context[0]: value})
+        return fields.input({**dict.fromkeys(fields.named), (fields.context or fields.question)[0]: value})
     if not isinstance(value, Mapping):
         raise UserError(f"An input must be a string or a mapping, not {type(value).__name__}.")
-    return fields.input(text.as_record(value))
+    record = text.as_record(value)
+    shape = files.shape_of(ExampleReader.shapes, record)
+    return fields.input(files.converted(shape, record)[-1] if shape else record)
 
 
 def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: None) -> Iterator[Example]:
@@ -181,7 +184,7 @@ def read_inputs(path: Path | None, before_waiting: Callable[[], None] = lambda: 
     The path may end in options, as in `reviews.csv?context_column=body&question=Good or bad?`.
     """
     source = Source.parse(str(path)) if path else Source("")
-    source.check(("question", "context_column", "question_column", "quoting"))
+    source.check(("question", "context_column", "question_column", "quoting", "sheet"))
     fields = Fields.from_options(source.options)
     make = partial(as_input, fields=fields)
-    return inputs.read(source, make, fields.context + fields.question, before_waiting)
+    return inputs.read(source, make, ExampleReader(source.options), before_waiting)

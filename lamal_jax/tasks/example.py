@@ -15,7 +15,9 @@ FIELD_OPTIONS = (
     "answer_column",
     "group_column",
     "answer_separator",
+    "unanswerable",
 )
+_MOST_NESTING = 3  # As in SQuAD's list of objects with a text.
 
 
 class Example(NamedTuple):
@@ -31,17 +33,51 @@ def identity(example: Example) -> str | tuple[str, str]:
     return example.group or (" ".join(example.context.lower().split()), example.question.lower())
 
 
+def _is_span(item: Any) -> bool:
+    """[start, end, label], or such an object."""
+    if isinstance(item, dict):
+        return bool({"label", "labels", "entity"} & item.keys())
+    return (
+        isinstance(item, list | tuple)
+        and len(item) == 3
+        and isinstance(item[0], str | int)
+        and str(item[0]).isdecimal()
+    )
+
+
 @dataclass(frozen=True)
 class Fields:
     """The names that each part of an example may have in a record, best first."""
 
-    context: tuple[str, ...] = ("context", "text", "sentence", "input")
-    question: tuple[str, ...] = ("question",)
-    answer: tuple[str, ...] = ("answer", "answers", "label", "output", "target")
+    context: tuple[str, ...] = (
+        "context",
+        "text",
+        "sentence",
+        "input",
+        "prompt",
+        "passage",
+        "paragraph",
+        "document",
+        "article",
+        "review",
+        "utterance",
+    )
+    question: tuple[str, ...] = ("question", "instruction")
+    answer: tuple[str, ...] = (
+        "answer",
+        "answers",
+        "label_text",
+        "label",
+        "output",
+        "target",
+        "completion",
+        "response",
+    )
     group: tuple[str, ...] = ()
     named: tuple[str, ...] = ()  # Those that the user chose, which every record must have.
     default_question: str = ""
     answer_separator: str = ""
+    unanswerable: str = "unanswerable"  # The answer to a question that SQuAD 2.0 marks as impossible.
 
     @classmethod
     def from_options(cls, options: Mapping[str, str]) -> Fields:
@@ -50,8 +86,16 @@ class Fields:
             for part in ("context", "question", "answer", "group")
             if options.get(f"{part}_column")
         }
+        usual: dict[str, Any] = (
+            {"unanswerable": options["unanswerable"]} if options.get("unanswerable") else {}
+        )
+        if named.get("context") == ("none",):
+            usual, named = (
+                usual | {"context": ()},
+                {part: names for part, names in named.items() if part != "context"},
+            )
         return cls(
-            **named,
+            **named | usual,
             named=tuple(names[0] for names in named.values()),
             default_question=options.get("question", ""),
             answer_separator=options.get("answer_separator", ""),
@@ -61,13 +105,11 @@ class Fields:
         for name in self.named:
             if name not in record:
                 raise UserError(f"no field {name!r} among {', '.join(record)}")
-        context = as_text(pick(record, self.context), "the context")
-        return context, as_text(pick(record, self.question), "the question")
-
-    def input(self, record: Record) -> Example:
-        if not any(name in record for name in self.context + self.question):
-            raise UserError(f"no {self.context[0]} or question among the fields ({', '.join(record)})")
-        if not any(name in record for name in self.context):
+        context, question = (
+            as_text(pick(record, self.context), "the context"),
+            as_text(pick(record, self.question), "the question"),
+        )
+        if not context and self.context and not any(name in record for name in self.context):
             for name, value in record.items():
                 if (
                     name not in self.question + self.answer
@@ -75,28 +117,44 @@ class Fields:
                     and " " in value.strip()
                 ):
                     raise UserError(
-                        f"the text in {name!r} would not be read. Call that field context, or add "
-                        f"?context_column={name} to the file's name; if it is no context, remove it"
+                        f"the text in {name!r} would not be read. If it is the context, set the option "
+                        f"context_column={name}, and if there is none, context_column=none"
                     )
+        return context, question
+
+    def input(self, record: Record) -> Example:
+        if not any(name in record for name in self.context + self.question):
+            raise UserError(f"no context or question among the fields ({', '.join(record)})")
         context, question = self._prompt(record)
         return Example(context, question or self.default_question, ())
 
     def example(self, record: Record) -> Example:
+        if not any(name in record for name in self.context + self.question):
+            raise UserError(f"no context or question; the fields are {', '.join(record)}")
         context, question = self._prompt(record)
         if not context and not question:
-            raise UserError(f"no {self.context[0]} or question; the fields are {', '.join(record)}")
-        answers = self._answers(pick(record, self.answer))
+            raise UserError("no context or question")
+        given = pick(record, self.answer)
+        answers = self._answers(given)
+        # The hub's SQuAD 2.0 marks them only by an empty list of texts.
+        if not answers and (str(record.get("is_impossible")).lower() == "true" or isinstance(given, dict)):
+            answers = (self.unanswerable,)
         if not answers:
             raise UserError(f"no answer; the fields are {', '.join(record)}")
-        group = as_text(pick(record, self.group), "the group")
+        group = as_text(pick(record, self.group), "the group") if self.group else ""
         return Example(context, question or self.default_question, answers, group)
 
-    def _answers(self, value: Any) -> tuple[str, ...]:
+    def _answers(self, value: Any, depth: int = 0) -> tuple[str, ...]:
         """From one value, a list, or SQuAD's `[{"text": ...}]` and `{"text": [...]}`."""
-        if isinstance(value, dict) and "text" in value:
-            return self._answers(value["text"])
-        if isinstance(value, list | tuple):
-            return tuple(answer for item in value for answer in self._answers(item))
+        if not isinstance(value, str):
+            if depth > _MOST_NESTING:
+                raise UserError(f"the answer is nested over {_MOST_NESTING} deep")
+            if isinstance(value, dict) and "text" in value:
+                return self._answers(value["text"], depth + 1)
+            if isinstance(value, list | tuple) and any(map(_is_span, value)):
+                raise UserError("the answer is a list of character spans")
+            if isinstance(value, list | tuple):
+                return tuple(answer for item in value for answer in self._answers(item, depth + 1))
         text = as_text(value, "the answer")
         if self.answer_separator:
             return tuple(filter(None, map(str.strip, text.split(self.answer_separator))))

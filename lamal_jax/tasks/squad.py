@@ -7,33 +7,18 @@ from typing import Any
 from lamal_jax.tasks.example import Example, Fields
 from lamal_jax.tasks.sql import encode_query
 from lifelong_jax.errors import UserError
+from lifelong_jax.files.containers import squad_questions
 from lifelong_jax.files.text import convert, read_json
 
 LAMOL_METRICS = {"woz.en": "dsem", "wikisql": "lfem", "srl": "nf1", "squad": "nf1"}
 
 
 def _questions(path: Path) -> list[dict[str, Any]]:
-    try:
-        return [
-            {"context": paragraph["context"], **question}
-            for article in read_json(path)["data"]
-            for paragraph in article["paragraphs"]
-            for question in paragraph["qas"]
-        ]
-    except (KeyError, TypeError) as error:
-        shape = "data > paragraphs > context, qas"
-        raise UserError(f"{path} is not in SQuAD's format, {shape} ({error!r}).") from None
+    return squad_questions(path, read_json(path))
 
 
 def _examples(path: Path, questions: list[dict[str, Any]]) -> Iterator[Example]:
-    fields = Fields()
-
-    def example(question: dict[str, Any]) -> Example:
-        if question.get("is_impossible") and not question.get("answers"):
-            raise UserError("it is marked impossible; give it an answer such as 'unanswerable'")
-        return fields.example(question)
-
-    return convert(path, enumerate(questions, 1), example, "question")
+    return convert(path, enumerate(questions, 1), Fields().example, "question")
 
 
 def read_squad(path: Path) -> Iterator[Example]:

@@ -1,23 +1,19 @@
 """Tasks whose rows are Python objects. For the length of one call, each is a source like any other."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.files.text import Record, as_record, convert
-from lifelong_jax.task import IN_MEMORY, SPLITS
-
-_SPLIT_NAMES = {split: split for split in SPLITS} | {"validation": "valid", "val": "valid", "dev": "valid"}
+from lifelong_jax.task import IN_MEMORY, SPLIT_NAMES, SPLITS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
     """One split."""
 
@@ -27,27 +23,14 @@ class Rows:
     def __str__(self) -> str:
         return self.name
 
-    def read[Made](self, make: Callable[[Record], Made]) -> Iterator[Made]:
-        rows = self.given.to_dict("records") if hasattr(self.given, "iloc") else self.given
-        features = getattr(self.given, "features", None)
-        features = features if isinstance(features, Mapping) else {}
-
-        def made(row: Any) -> Made:
-            if not isinstance(row, Mapping):
-                raise UserError(f"a row must be a mapping, not {type(row).__name__}")
-            return make(as_record({str(key): _plain(value, features.get(key)) for key, value in row.items()}))
-
-        return convert(Path(self.name), enumerate(rows, 1), made, "row")
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        """Each row, with its cells as JSON would have them."""
+        for row in self.given.to_dict("records") if hasattr(self.given, "iloc") else self.given:
+            yield {key: _plain(value) for key, value in row.items()} if isinstance(row, Mapping) else row
 
 
-def _plain(value: Any, feature: Any) -> Any:
-    """A cell as JSON would have it. A Dataset's class numbers become their names."""
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, list):
-        return [_plain(item, getattr(feature, "feature", None)) for item in value]
-    return (
-        feature.names[value] if hasattr(feature, "names") and isinstance(value, int) and value >= 0 else value
-    )
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 @dataclass(frozen=True)
@@ -65,14 +48,15 @@ def task_of(given: Any, name: str) -> InMemory:
     if not isinstance(given, Mapping):
         given = {"train": given}
     options = {key: str(value) for key, value in given.items() if isinstance(value, str | int | float)}
+    options |= {key: "\n".join(given[key]) for key in given if key.endswith("_names") and key not in options}
     name, splits = options.get("name", name), {}
     for key in given.keys() - options.keys():
-        if key not in _SPLIT_NAMES:
+        if key not in SPLIT_NAMES:
             raise unknown("split", key, SPLITS)
         if not isinstance(given[key], Iterable):
             raise UserError(f"A task is a name, a path or rows, not {type(given[key]).__name__}.")
         rows = list(given[key]) if isinstance(given[key], Iterator) else given[key]
-        splits[_SPLIT_NAMES[key]] = Rows(f"The {key} rows of {name}", rows)
+        splits[SPLIT_NAMES[key]] = Rows(f"The {key} rows of {name}", rows)
     if not splits:
         raise UserError(
             "A task in memory is a list of rows, or a mapping such as {'train': rows, 'test': rows}."

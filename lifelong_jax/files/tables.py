@@ -1,32 +1,31 @@
-"""Rows with named fields, from CSV, TSV, JSONL or a JSON list."""
+"""Records from CSV and TSV, as people and spreadsheets write them."""
 
 import csv
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from lifelong_jax.errors import UserError, unknown
-from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.text import (
     MAX_LINE_CHARACTERS,
+    Numbered,
     Record,
-    as_record,
     broken,
     column_key,
-    convert,
     filled_lines,
-    parse_record,
-    read_json,
-    read_lines,
+    suffix_of,
 )
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _QUOTING = {"csv": csv.QUOTE_MINIMAL, "none": csv.QUOTE_NONE}
-_HEADER_WITHIN_LINES = 20
-_OPENING_CHARACTERS = 20_000
+HEADER_WITHIN_LINES = 20
+_QUOTED = re.compile(r' *"(?:[^"]|"")*"')
+
+type Wanted = Sequence[Collection[str]]  # A header has a column from each of these sets of names.
 
 _log = logging.getLogger(__name__)
 
@@ -80,93 +79,85 @@ def _with_long_cells(reader: Iterator[list[str]]) -> Iterator[list[str]]:
         yield cells
 
 
-def _find_header(
-    path: Path, lines: Iterator[tuple[int, str]], wanted: Sequence[Collection[str]]
-) -> tuple[tuple[int, str], str]:
-    """Reads up to the first line that has a column from each set of names: that line, and its delimiter."""
-    delimiters = "\t" + _DELIMITERS if path.suffix.lower() == ".tsv" else _DELIMITERS
-    titled = False
-    for number, line in islice(lines, _HEADER_WITHIN_LINES):
+def is_header(cells: Iterable[str], wanted: Wanted) -> bool:
+    names = {column_key(cell.strip().strip('"')) for cell in cells}
+    return all(names.intersection(choices) for choices in wanted)
+
+
+def no_header(path: Path, wanted: Wanted) -> UserError:
+    needs = " and ".join(f"a column such as {' or '.join([*choices][:3])}" for choices in wanted)
+    return UserError(f"{path} has no header line with {needs}. Add one, or name the columns in the options.")
+
+
+def find_header(
+    path: Path, lines: Iterator[tuple[int, str]], wanted: Wanted
+) -> tuple[tuple[int, str], str] | None:
+    """Reads up to the header: that line, and its delimiter."""
+    delimiters = "\t" + _DELIMITERS if suffix_of(path) == ".tsv" else _DELIMITERS
+    for number, line in islice(lines, HEADER_WITHIN_LINES):
         for delimiter in sorted(delimiters, key=line.count, reverse=True):
-            names = {column_key(cell.strip().strip('"')) for cell in line.split(delimiter)}
-            if all(names.intersection(choices) for choices in wanted):
-                if titled:
-                    _log.info("%s: the header is on line %d; the lines above it are not rows.", path, number)
+            if is_header(line.split(delimiter), wanted):
                 return (number, line), delimiter
-        titled |= bool(line.strip(_DELIMITERS + " "))
-    needs = " and ".join(f"a column called {' or '.join(choices)}" for choices in wanted)
-    raise UserError(f"{path} has no header line with {needs}. Add one, or name the columns in the options.")
+    return None
 
 
-def read_table[Made](
+def _has_plain_quotes(path: Path, header: tuple[int, str]) -> bool:
+    """Whether each line of a TSV is one whole row, though read as CSV some quotation mark would not close."""
+    tabs, stray = header[1].count("\t"), False
+    for number, line in filled_lines(path):
+        if number > header[0] and line.count("\t") != tabs:
+            return False
+        if '"' in line and not stray:
+            stray = any(
+                cell.lstrip(" ")[:1] == '"' and not _QUOTED.fullmatch(cell) for cell in line.split("\t")
+            )
+    return stray
+
+
+def read_table(
     path: Path,
     lines: Iterator[tuple[int, str]],
-    make: Callable[[Record], Made],
-    wanted: Sequence[Collection[str]],
-    quoting: str = "csv",
+    wanted: Wanted,
+    quoting: str | None,
     blank_rows: bool = False,
-) -> Iterator[Made]:
-    """Streams the rows under the header, which is the line with a column from each set in `wanted`."""
-    header, delimiter = _find_header(path, lines, wanted)
-    rows = read_cells(path, chain([header], lines), delimiter, quoting, blank_rows)
-    names = [column_key(cell) for cell in next(rows)[1]]
+) -> Numbered[Record]:
+    """Streams the rows under the header."""
+    if (found := find_header(path, lines, wanted)) is None:
+        raise no_header(path, wanted)
+    header, delimiter = found
+    if header[0] > 1:
+        _log.info("%s: the header is on line %d; the lines above it are not rows.", path, header[0])
+    if quoting is None and delimiter == "\t" and path.is_file() and _has_plain_quotes(path, header):
+        _log.warning(
+            "%s: a line is read as a row, and quotation marks as plain text. If not, set quoting=csv.", path
+        )
+        quoting = "none"
+    rows = read_cells(path, chain([header], lines), delimiter, quoting or "csv", blank_rows)
+    yield from under_header(path, rows, f"; put quotes around text that holds {delimiter!r}")
+
+
+def under_header(path: Path, rows: Numbered[list[str]], hint: str = "") -> Numbered[Record]:
+    """The first of the rows names the others' cells."""
+    line, header = next(rows)
+    names = [column_key(cell.strip().strip('"')) for cell in header]
     while not names[-1]:
         names.pop()
     for name in names:
         if name and names.count(name) > 1:
-            raise broken(path, header[0], f"two columns are called {name!r}")
-
-    def from_cells(cells: list[str]) -> Made:
-        if blank_rows and not any(map(str.strip, cells)):
-            cells = [""] * len(names)
-        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-            hint = f"; put quotes around text that holds {delimiter!r}" if len(cells) > len(names) else ""
-            raise UserError(f"{len(cells)} fields where the header has {len(names)}{hint}")
+            raise broken(path, line, f"two columns are called {name!r}")
+    for number, cells in rows:
+        if len(cells) != len(names):
+            if not any(map(str.strip, cells)):
+                cells = [""] * len(names)
+            elif len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
+                cause = f"{len(cells)} fields where the header has {len(names)}"
+                raise broken(path, number, cause + (hint if len(cells) > len(names) else ""))
         if column_key(cells[0]) == names[0] and list(map(column_key, cells[: len(names)])) == names:
-            raise UserError("the header is repeated here; remove this line")
-        return make(dict(zip(names, cells, strict=False)))
-
-    return convert(path, rows, from_cells)
+            raise broken(path, number, "the header is repeated here; remove this line")
+        yield number, dict(zip(names, cells, strict=False))
 
 
-def read_jsonl[Made](path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
-    return convert(path, filled_lines(path), lambda line: make(parse_record(line)))
-
-
-def read_json_list[Made](path: Path, make: Callable[[Record], Made]) -> Iterator[Made]:
-    return convert(path, enumerate(read_json(path), 1), lambda item: make(as_record(item)), "item")
-
-
-def opening(path: Path) -> str:
-    """A file's first characters after any white space, however long its lines are."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_OPENING_CHARACTERS).lstrip()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def field_names(path: Path) -> set[str]:
-    """What the opening of a table or JSON file may name its fields: enough to tell what the file is for."""
-    if path.suffix.lower() not in TABLE_SUFFIXES:
-        return set(map(column_key, re.findall(r'"([^"]*)"\s*:', opening(path))))
-    lines = [re.split(f"[{_DELIMITERS}]", line) for line in opening(path).splitlines()]
-    header = next((cells for cells in lines if sum(map(bool, cells)) > 1), [])
-    return {column_key(cell.strip('" ')) for cell in header}
-
-
-def read_records[Made](
-    path: Path | Rows, make: Callable[[Record], Made], wanted: Sequence[Collection[str]], quoting: str = "csv"
-) -> Iterator[Made]:
-    """The rows of a table, of a JSON list of objects, of JSONL, or in memory."""
-    if isinstance(path, Rows):
-        return path.read(make)
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(path, read_lines(path), make, wanted, quoting)
-    return read_json_list(path, make) if opening(path).startswith("[") else read_jsonl(path, make)
-
-
-def pick(record: Record, names: Iterable[str]) -> object:
+def pick(record: Record, names: Iterable[str]) -> Any:
     """The value under the first of these names that the record has, or None."""
     for name in names:
         if name in record:

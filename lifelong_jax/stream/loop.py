@@ -126,6 +126,7 @@ def learn(
             raise UserError(f"{config.method} trains on all tasks at once, so it cannot learn one more.")
         devices = Devices.first(config.devices)
         task = system.load_task(source, config, SPLITS)
+        _tell(task)
 
         learned, pending = saved.data[: len(saved.learned)], saved.data[len(saved.learned) :]
         is_done = replaced is None or saved.history[-1].get("old") == replaced
@@ -165,6 +166,11 @@ def learn(
         scored = [*earlier_tasks(system, config, learned), task]
         with _runner(learner, method, folder, scored) as runner:
             return runner.run(saved, [task], compared)
+
+
+def _tell(task: Task[Any]) -> None:
+    for account in task.read_as:
+        logger.info("%s", account)
 
 
 def _has_rows(system: System, config: ConfigDict, task: Task[Any], described: Mapping[str, Any]) -> bool:
@@ -225,6 +231,7 @@ def load_tasks(
         task = system.load_task(
             source, config, SPLITS, Reading.of(described) if described else Reading.TRAINING
         )
+        _tell(task)
         task_id = described.get("id", tasks[-1].id + 1 if tasks else 1)
         tasks.append(history.admitted(task, task_id, {earlier.name for earlier in tasks}))
     return tasks

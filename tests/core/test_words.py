@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cl_lstm_jax.tasks import Utterance, as_input, metrics
+from cl_lstm_jax.tasks import Utterance, as_input
+from cl_lstm_jax.tasks.utterance import slots_of
 from cl_lstm_jax.text import splitting
 from lifelong_jax.errors import UserError
 from lifelong_jax.text.words import join, split
@@ -58,7 +59,7 @@ def test_tags_mark_the_same_spans_on_words_and_come_back(pairs):
     in_words = splitting.split_row(row)
 
     def marked(one):
-        return [(label, "".join("".join(one.tokens[a:b]).split())) for label, a, b in metrics.spans(one.tags)]
+        return [(label, "".join("".join(one.tokens[a:b]).split())) for label, a, b in slots_of(one.tags)]
 
     assert marked(in_words) == marked(row)
     assert splitting.gather(in_words, row.tokens) == row.tags

@@ -158,7 +158,7 @@ def test_commands(capsys):
     data.show("demo_reviews", "")
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "demo_reviews: 160 train, 20 valid, 40 test; scored by em"
-    assert json.loads(lines[3])["question"] == "Is this review good or bad?"
+    assert json.loads(lines[lines.index("train:") + 1])["question"] == "Is this review good or bad?"
     with pytest.raises(UserError, match="Did you mean 'snips'"):
         data.prepare("snps", "")
 

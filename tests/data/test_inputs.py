@@ -56,7 +56,7 @@ def test_rows_that_the_csv_module_writes_keep_their_places(texts, rows):
         ("in.txt", b"a\nb\ncaf\xe9\nc\n", "line 3: it is not UTF-8"),
         ("in.jsonl", '{"text": "a"}\n{"text": "b"}\n{"text": \n', "line 3: invalid JSON"),
         ("in.csv", "id,text\n1,a\n2,b\n3,c,d\n", "line 4: 3 fields"),
-        ("in.json", '["a", "b", 7]', "item 3: a row must be"),
+        ("in.json", '["a", "b", null]', "item 3: a row must be"),
         pytest.param("in.txt", "a\nb\n" + "é" * 3_000_000, "line 3: it is over the limit", id="long"),
     ],
 )
@@ -68,12 +68,12 @@ def test_the_inputs_before_a_broken_one_come_first(texts, name, content, message
 
 
 def test_options_name_the_text_and_the_question(write):
-    file = write({"in.csv": "id,passage,question\n1,Anna flies,Where?\n2,,\n"}) / "in.csv"
-    with pytest.raises(UserError, match=r"line 2: the text in 'passage' .*\?context_column=passage"):
+    file = write({"in.csv": "id,body,question\n1,Anna flies,Where?\n2,,\n"}) / "in.csv"
+    with pytest.raises(UserError, match=r"line 2: the text in 'body' .*context_column=body"):
         list(lamal.read_inputs(file))
-    named = lamal.read_inputs(Path(f"{file}?context_column=passage&question=q"))
+    named = lamal.read_inputs(Path(f"{file}?context_column=body&question=q"))
     assert [row[:2] for row in named] == [("Anna flies", "Where?"), ("", "q")]
-    assert [row.text for row in cl_lstm.read_inputs(Path(f"{file}?tokens_column=passage"))] == [
+    assert [row.text for row in cl_lstm.read_inputs(Path(f"{file}?tokens_column=body"))] == [
         "Anna flies",
         "",
     ]

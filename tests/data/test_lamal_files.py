@@ -56,7 +56,9 @@ def test_formats_give_the_same_rows(read, name, content):
 def test_what_the_csv_module_writes_is_read_back(read, rows, delimiter):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("text", "label"), *rows])
-    assert [(row.context, *row.answers) for row in read({"test.csv": text.getvalue()}).test] == rows
+    assert [
+        (row.context, *row.answers) for row in read({"test.csv": text.getvalue()}, "?quoting=csv").test
+    ] == rows
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_what_the_csv_module_writes_is_read_back(read, rows, delimiter):
         ("test.csv", "text,Text,label\na,b,c\n", "two columns are called 'text'"),
         ("test.csv", "a,b\n", "no header line"),
         ("test.csv", "text,label\ncafé,a\n".encode("cp1252"), "not UTF-8"),
-        ("test.xlsx", "PK", "save it as .csv"),
+        ("test.xlsx", "PK", "cannot be read as a workbook"),
         ("test.json", {"data": [{"title": "t"}]}, "not in SQuAD's format"),
     ],
 )
@@ -180,8 +182,8 @@ def test_lamol_folders_pair_with_their_answer_files(read):
     assert score("lfem", ["select goal from table"], wikisql.test) == [100]
 
 
-def test_a_context_under_an_unknown_name_is_pointed_out(read, caplog):
-    read({"test.csv": "passage,question,answer\na,b,c\n"})
+def test_rows_without_a_context_are_pointed_out(read, caplog):
+    read({"test.csv": "question,answer\nb,c\n"})
     assert "1 of 1 rows have a question but no context" in caplog.text
 
 

@@ -12,6 +12,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 from cl_lstm_jax.tasks import Utterance
 from cl_lstm_jax.tasks import metrics as slu
+from cl_lstm_jax.tasks.utterance import slots_of
 from lamal_jax import tasks
 from lamal_jax.tasks import Example
 from lamal_jax.tasks.metrics import score
@@ -26,7 +27,7 @@ def slu_scores(*arguments):
 
 @given(st.lists(TAGS, max_size=12))
 def test_spans_agree_with_seqeval(tags):
-    assert slu.spans(tags) == [(label, start, end + 1) for label, start, end in get_entities(tags)]
+    assert slots_of(tags) == [(label, start, end + 1) for label, start, end in get_entities(tags)]
 
 
 @given(st.lists(st.lists(st.tuples(TAGS, TAGS), min_size=1, max_size=8), min_size=1, max_size=6))

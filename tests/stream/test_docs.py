@@ -1,8 +1,13 @@
 """The docs' Python examples and lists of fields, and all that the first release's docs showed."""
 
 import json
+import os
 import re
 import shlex
+import shutil
+import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -89,3 +94,34 @@ def test_a_variant_of_routed_predicts_without_its_file(setup, tasks, tmp_path, m
         patch.setitem(find_system("cl_lstm").methods, "mine", find_system("cl_lstm").methods["routed"])
         expected = setup.train(tmp_path, tasks[:1], method="mine").predict(rows)
     assert api.load(tmp_path, devices=1).predict(rows) == expected
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the page calls curl")
+def test_the_commands_of_a_year(tmp_path):
+    """In a shell, as typed, but with a free port, no download and little training."""
+    page = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/a_year.md").read_text(), re.DOTALL))
+    small = "--config.encoder=none --config.min_epoch_examples=1000 --config.epochs=1 --config.hidden_size=16"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        page = page.replace("8000", str(free.getsockname()[1]))
+    page = page.replace("--config=cl_lstm", f"--config=cl_lstm {small}").replace(
+        "curl ", "curl --noproxy '*' "
+    )
+    script = "set -e\n" + page.replace(
+        "lifelong ", f"{shlex.quote(sys.executable)} {shlex.quote(str(ROOT / 'run.py'))} "
+    )
+    done = subprocess.run(
+        ["bash", "-c", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{script}"],
+        cwd=tmp_path,
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert (
+        re.search(r"intent +block_card +send_money", done.stdout) and '"intent":"freeze_card"' in done.stdout
+    )
+    found = api.load(tmp_path / "runs/year").info()
+    assert [task["name"] for task in found["tasks"]] == ["demo_trains", "right"] and "send_money" in found[
+        "intents"
+    ]
