@@ -37,7 +37,8 @@ async def load(port: int, texts: list[str], clients: int) -> str:
     waiting, seconds, start = iter(texts), [], time.perf_counter()
     await asyncio.gather(*(client(port, waiting, seconds) for _ in range(clients)))
     rate, ranks = len(texts) / (time.perf_counter() - start), statistics.quantiles(seconds, n=100)
-    return f"{clients} client(s): {rate:.0f} requests/s, median {1000 * ranks[49]:.1f} ms, 99% {1000 * ranks[98]:.0f} ms"
+    waits = f"median {1000 * ranks[49]:.1f} ms, 99% {1000 * ranks[98]:.0f} ms"
+    return f"{clients} client(s): {rate:.0f} requests/s, {waits}"
 
 
 def main() -> None:

@@ -24,9 +24,10 @@ from lifelong_jax.routing.statistics import Statistics
 from lifelong_jax.task import Task
 from lifelong_jax.text import words
 
-# The weight of the router's log-probability of a label, beside the adapter's: so much a label, up to a limit.
-# Among two sentiments the adapter knows better, and among many intents the router does.
+# The weight of the router's log-probability of a label, beside the adapter's, grows with the labels up to a
+# limit: of two sentiments the adapter knows more, and of many intents the router does.
 LEANING, MOST_LEANING = 0.15, 3.0
+_FEW_ROWS = 30  # An adapter of so many rows gets 1 more of it: the router has the rows of other tasks too.
 _UNKNOWN_WORDING = 0.02  # The chance that a standing question comes in other words, beside a free one's.
 _WORDS_READ = 96  # Of a long text.
 _STEADY_ROWS = 5
@@ -121,9 +122,9 @@ def of_inputs(
     return found
 
 
-def leanings(routes: Sequence[Route]) -> np.ndarray:
-    """[B, C]: what the router adds to each label's logits, for routes to one question."""
-    weight = min(LEANING * len(routes[0].question.labels), MOST_LEANING)
+def leanings(routes: Sequence[Route], task: LearnedTask) -> np.ndarray:
+    """[B, C]: what the router adds to each label's logits, for routes to one of the task's questions."""
+    weight = min(LEANING * len(routes[0].question.labels) + _FEW_ROWS / task.rows, MOST_LEANING)
     return weight * np.log(np.stack([np.asarray(route.labels_C) for route in routes]) + 1e-30)
 
 

@@ -23,7 +23,7 @@ from lifelong_jax.step import Step
 from lifelong_jax.task import Reading, Task
 
 # (texts, words in each). Between them, they meet the programs that texts of up to about 100 words need.
-USUAL_BATCHES = ((1, 4), (1, 20), (1, 50), (1, 100), (10, 100), (100, 10))
+USUAL_BATCHES = ((1, 4), (1, 20), (1, 50), (1, 100), (7, 100), (8, 100), (7, 50), (100, 10))
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Settings of the whole process. The lasting ones are made only by the command line, or on request."""
 
 import ctypes
+import functools
 import gc
 import logging
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+import threadpoolctl
 
 from lifelong_jax.paths import cache_dir
 
@@ -63,3 +66,13 @@ def absl_quietened(hidden: Callable[[logging.LogRecord], bool] = lambda line: Fa
     finally:
         absl.removeFilter(shown)
         logging.root.removeHandler(stand_in)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small products between JAX's: BLAS's threads go on spinning, which halves JAX's speed."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()

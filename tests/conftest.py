@@ -7,6 +7,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 # The models are tiny, so compiling is most of the time.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin, and slow the other worker.
 os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # For references, on an accelerator.
 os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".test_cache"))
@@ -45,3 +46,9 @@ def tiny_llama(tmp_path_factory):
     weights["lm_head.weight"] *= 6  # LoRA leaves it frozen, so it must be able to favour one token already.
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     return str(folder)
+
+
+@pytest.fixture
+def no_reports(monkeypatch):
+    """For tests that take many steps and read no report, whose figures are half of a tiny step's time."""
+    monkeypatch.setattr("lifelong_jax.report.write", lambda *arguments: None)

@@ -1,5 +1,7 @@
 """A token a line, with a blank line after each utterance. The columns are told apart by what they hold."""
 
+import functools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +19,8 @@ _SAMPLE = 2000  # Utterances by which the columns are judged.
 
 
 class _Block(NamedTuple):
-    lines: list[tuple[int, list[str]]]  # Each one's number and cells.
+    numbers: list[int]  # Of its lines,
+    lines: list[list[str]]  # and their cells.
     intent: str
 
 
@@ -38,26 +41,31 @@ class Columns(NamedTuple):
 
 
 def _blocks(path: Path) -> Iterator[_Block]:
-    lines, intent = list[tuple[int, list[str]]](), ""
+    numbers, lines, intent = list[int](), list[list[str]](), ""
     for number, line in chain(read_lines(path), [(0, "")]):
-        cells = (
-            [cell.strip() for cell in line.rstrip().split("\t")] if "\t" in line.rstrip() else line.split()
-        )
-        if not any(cells) or cells[0].startswith("-DOCSTART-"):
+        cells = line.split()
+        if not cells or cells[0] == "-DOCSTART-":
             if lines:
-                yield _Block(lines, intent)
-                lines, intent = [], ""
-        elif line[0] == "#" and (
-            (comment := _COMMENT.match(line)) or not (lines or any(map(as_tag, cells[1:])))
-        ):
-            if comment and comment["key"].lower() in ("intent", "label"):
-                intent = comment["value"].strip()
-            elif comment and line[1] != " " and as_tag(cells[-1]):
-                lines.append((number, cells))
-        elif len(lines) > MAX_TOKENS - 1:
+                yield _Block(numbers, lines, intent)
+                numbers, lines, intent = [], [], ""
+            continue
+        if line[0] <= "#" or (
+            " " in line and "\t" in line
+        ):  # A blank cell, a comment, or a cell with a space.
+            if comment := _COMMENT.match(line):
+                intent = comment["value"].strip() if comment["key"].lower() in ("intent", "label") else intent
+                if line[1] == " " or not as_tag(cells[-1]):
+                    continue
+            elif line[0] == "#" and not (lines or any(map(as_tag, cells[1:]))):
+                continue
+            if "\t" in line.rstrip():
+                cells = [cell.strip() for cell in line.rstrip().split("\t")]
+            elif len(cells) == 1 and line[0].isspace():
+                cells.insert(0, "")
+        if len(lines) == MAX_TOKENS:
             raise broken(path, number, f"the utterance is over the limit of {MAX_TOKENS:,} tokens")
-        else:
-            lines.append((number, ["", *cells] if len(cells) == 1 and line[0].isspace() else cells))
+        numbers.append(number)
+        lines.append(cells)
 
 
 def has_tags(opening: str) -> bool:
@@ -85,9 +93,9 @@ def _chosen(options: Mapping[str, str], role: str, width: int) -> int | None:
 
 def _find(blocks: Sequence[_Block], options: Mapping[str, str]) -> Columns:
     ((width, _),) = Counter(
-        len(cells) for block in blocks for _, cells in block.lines if len(cells) > 1
+        len(cells) for block in blocks for cells in block.lines if len(cells) > 1
     ).most_common(1) or [(2, 0)]
-    whole = [[cells for _, cells in block.lines if len(cells) == width] for block in blocks]
+    whole = [[cells for cells in block.lines if len(cells) == width] for block in blocks]
     values = [Counter(cells[n] for block in whole for cells in block) for n in range(width)]
     if (tags := _chosen(options, "tags", width)) is None:
         tagged = [
@@ -137,18 +145,14 @@ def _find(blocks: Sequence[_Block], options: Mapping[str, str]) -> Columns:
 def read(path: Path, options: Mapping[str, str]) -> tuple[Columns, Numbered[Record]]:
     blocks = _blocks(path)
     sample = list(islice(blocks, _SAMPLE))
-    if (
-        sample
-        and (first := sample[0].lines[0][1])[0].lower() in TEXT_FIELDS
-        and not any(map(as_tag, first[1:]))
-    ):
-        del sample[0].lines[0]  # A header.
+    if sample and (first := sample[0].lines[0])[0].lower() in TEXT_FIELDS and not any(map(as_tag, first[1:])):
+        del sample[0].lines[0], sample[0].numbers[0]  # A header.
         sample = [block for block in sample if block.lines]
     # An intent may stand alone on each utterance's last line, or on its first.
     ends = (
         end
         for end in (-1, 0)
-        if len(sample) > 1 and all(len(block.lines) > 1 == len(block.lines[end][1]) for block in sample)
+        if len(sample) > 1 and all(len(block.lines) > 1 == len(block.lines[end]) for block in sample)
     )
     alone = next(ends, None)
     try:
@@ -157,23 +161,29 @@ def read(path: Path, options: Mapping[str, str]) -> tuple[Columns, Numbered[Reco
         raise UserError(f"{path}: {error}.") from None
 
     def records() -> Numbered[Record]:
-        for lines, intent in chain(sample, blocks):
-            if alone is not None and len(lines[alone][1]) == 1 < len(lines):
-                (intent,) = lines.pop(alone)[1]
-            tokens, tags = [], []
-            for number, cells in lines:
-                if len(cells) > 2 == columns.width and columns.tags:  # A token that holds a space.
-                    cells = [" ".join(cells[:-1]), cells[-1]]
-                elif 1 < len(cells) != columns.width and columns[1:] == (0, columns.width - 1, None):
-                    cells = [cells[0], *[""] * (columns.width - 2), cells[-1]]
-                if len(cells) != columns.width:
-                    raise broken(path, number, f"expected a token and its tag, in {columns.width} columns")
-                if cells[columns.tokens]:
-                    tokens.append(cells[columns.tokens])
-                    tags.append(cells[columns.tags])
-                elif cells[columns.tags][:1] not in "OI":  # A space between words changes nothing.
-                    raise broken(path, number, "the token is blank, though it begins or ends a slot")
-            named = intent if columns.intent is None else cells[columns.intent]
-            yield lines[0][0], {"tokens": tokens, "tags": tags} | ({"intent": named} if named else {})
+        for numbers, lines, intent in chain(sample, blocks):
+            if alone is not None and len(lines[alone]) == 1 < len(lines):
+                (intent,), _ = lines.pop(alone), numbers.pop(alone)
+            if {*map(len, lines)} != {columns.width} or "" in map(word, lines):
+                lines = list(
+                    filter(None, map(functools.partial(_mended, path, columns), numbers, lines, strict=True))
+                )
+            record = {"tokens": [*map(word, lines)], "tags": [*map(tag, lines)]}
+            intent = lines[0][columns.intent] if lines and columns.intent is not None else intent
+            yield numbers[0], {**record, "intent": intent} if intent else record
 
+    word, tag = operator.itemgetter(columns.tokens), operator.itemgetter(columns.tags)
     return columns, records()
+
+
+def _mended(path: Path, columns: Columns, number: int, cells: list[str]) -> list[str] | None:
+    """A line's cells, as many as the others have, or None for a blank token that changes nothing."""
+    if len(cells) > 2 == columns.width and columns.tags:  # A token that holds a space.
+        cells = [" ".join(cells[:-1]), cells[-1]]
+    elif 1 < len(cells) != columns.width and columns[1:] == (0, columns.width - 1, None):
+        cells = [cells[0], *[""] * (columns.width - 2), cells[-1]]
+    if len(cells) != columns.width:
+        raise broken(path, number, f"expected a token and its tag, in {columns.width} columns")
+    if not cells[columns.tokens] and cells[columns.tags][:1] not in "OI":
+        raise broken(path, number, "the token is blank, though it begins or ends a slot")
+    return cells if cells[columns.tokens] else None

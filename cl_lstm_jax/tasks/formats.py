@@ -16,6 +16,7 @@ from lifelong_jax.files.text import (
     broken,
     convert,
     filled_lines,
+    numbered,
     opening,
     suffix_of,
 )
@@ -30,14 +31,7 @@ def open_plain(path: Path, options: Mapping[str, str]) -> Opened | None:
     first = start.partition("\n")[0]
     pairs = [word.rpartition(":") for word in first.partition("<=>")[0].split()]
     if pairs and (all if "<=>" not in first else any)(colon and as_tag(tag) for _, colon, tag in pairs):
-        return Opened(
-            "word:TAG lines",
-            convert(
-                path,
-                ((n, (n, line)) for n, line in filled_lines(path)),
-                lambda one: (one[0], _inline(one[1])),
-            ),
-        )
+        return Opened("word:TAG lines", numbered(path, filled_lines(path), _inline))
     if re.match(r"BOS .* EOS\s+O ", first):
         return Opened("lines of BOS and EOS", _bracketed(path))
     if suffix_of(path) in _COLUMN_SUFFIXES or columns.has_tags(start) or "tag_names" in options:

@@ -90,7 +90,8 @@ class UtteranceReader(FileReader[Utterance]):
         self._tag_names, self._label_names = (
             cells.listed(options.get(name, "")) for name in ("tag_names", "label_names")
         )
-        self._fields = functools.cache(self._find_fields)
+        # For a record's keys: its fields, and the intents that have stood in them as they are.
+        self._fields = functools.cache(lambda keys: (self._find_fields(keys), set[str]()))
         self._tags, self._intents = set[str](), set[str | None]()
         self._has_bare_labels = False
         self._spans = self._short_spans = 0
@@ -186,7 +187,30 @@ class UtteranceReader(FileReader[Utterance]):
             yield numbers[0], rest | {word: [row[word] for row in rows], tag: [row.get(tag) for row in rows]}
 
     def row(self, record: Record) -> Utterance:
-        text_field, slot_field, intent_fields = self._fields(tuple(record))
+        """Most rows have plain words, with tags and an intent that the file has had before."""
+        fields, seen = self._fields(tuple(record))
+        text, intent = record[fields.text], record[fields.intents[0]] if fields.intents else ""
+        tags = record[fields.slots] if fields.slots else None
+        if isinstance(intent, str) and intent in seen:
+            if tags is None and isinstance(text, str) and "]" not in text:
+                return make_utterance(as_text(text, "tokens").split(), None, intent)
+            with_known_tags = isinstance(tags, (list, tuple)) and tags and self._are_known(tags)
+            if with_known_tags and isinstance(text, (list, tuple)):
+                return make_utterance(as_words(text, "tokens"), tags, intent)
+        found = self._any_row(record, *fields)
+        if intent == (found.intent or "") and (fields.slots or not found.tags) and len(fields.intents) < 2:
+            seen.add(intent)
+        return found
+
+    def _are_known(self, tags: Sequence[Any]) -> bool:
+        try:
+            return self._tags.issuperset(tags) and not self._has_bare_labels
+        except TypeError:  # Spans.
+            return False
+
+    def _any_row(
+        self, record: Record, text_field: str, slot_field: str | None, intent_fields: list[str]
+    ) -> Utterance:
         text, intent = record[text_field], ""
         tags: list[str] | None
         if slot_field is None and "intent_column" not in self.options:
@@ -278,7 +302,7 @@ class UtteranceReader(FileReader[Utterance]):
                 "the slots are values without places. Give a tag for each token, or spans with offsets"
             )
         tags = as_words(given, "tags")
-        if self._tags.issuperset(tags) and not self._has_bare_labels:
+        if self._are_known(tags):
             return tags
         tags = cells.named(tags, self._tag_names) if self._tag_names else tags
         if bare := [tag for tag in tags if not as_tag(tag)]:

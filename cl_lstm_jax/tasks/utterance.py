@@ -82,7 +82,12 @@ def slots_of(tags: Sequence[str]) -> list[tuple[str, int, int]]:
 
 def as_words(value: Any, field: str) -> list[str]:
     """From a list, or from text with spaces between the items."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
+        try:  # Most lists are plain words already.
+            if (text := " ".join(value)).isascii() and (words := text.split()) == [*value]:
+                return words
+        except TypeError:
+            pass
         if None in value:
             raise UserError(f"one of the {field} is null")
         each = f"each of the {field}"
@@ -111,10 +116,15 @@ def make_utterance(tokens: Sequence[str], tags: Sequence[str] | None, intent: st
             raise UserError("neither tags nor an intent")
     elif len(tags) != len(tokens):
         raise UserError(f"{len(tokens)} tokens but {len(tags)} tags")
-    elif not all(map(is_tag, tags)):
-        wrong = next(tag for tag in tags if not is_tag(tag))
-        raise UserError(f"{wrong[:40]!r} is not a tag: use O, B-label and I-label")
-    return Utterance(tuple(map(sys.intern, tokens)), tuple(map(sys.intern, tags)) if tags else None, label)
+    return Utterance(tuple(map(sys.intern, tokens)), _checked(tuple(tags)) if tags else None, label)
+
+
+@lru_cache(maxsize=1 << 16)
+def _checked(tags: tuple[str, ...]) -> tuple[str, ...]:
+    """Many rows have the same tags, and share this copy."""
+    if wrong := [tag for tag in tags if not is_tag(tag)]:
+        raise UserError(f"{wrong[0][:40]!r} is not a tag: use O, B-label and I-label")
+    return tuple(map(sys.intern, tags))
 
 
 def text_input(value: str | Record) -> Input:

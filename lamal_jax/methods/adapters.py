@@ -112,7 +112,9 @@ class AdapterLearner(LamalLearner):
         alone = state.with_arrays(params=part.value).with_records(described)
         if labels:
             prompts = answering.encoded(model, alone, examples, task)
-            return answering.among(model, alone, prompts, labels, task, routes.leanings(ways))
+            return answering.among(
+                model, alone, prompts, labels, task, routes.leanings(ways, *described.tasks)
+            )
         known = self._scored if task and number < len(parts) else {}
         new = [example for example in dict.fromkeys(examples) if (part, example) not in known]
         answers = answering.among(model, alone, answering.encoded(model, alone, new, task), (), task)

@@ -109,7 +109,7 @@ class Fields:
             as_text(pick(record, self.context), "the context"),
             as_text(pick(record, self.question), "the question"),
         )
-        if not context and self.context and not any(name in record for name in self.context):
+        if question and not context and self.context and not any(name in record for name in self.context):
             for name, value in record.items():
                 if (
                     name not in self.question + self.answer
@@ -129,11 +129,9 @@ class Fields:
         return Example(context, question or self.default_question, ())
 
     def example(self, record: Record) -> Example:
-        if not any(name in record for name in self.context + self.question):
-            raise UserError(f"no context or question; the fields are {', '.join(record)}")
         context, question = self._prompt(record)
         if not context and not question:
-            raise UserError("no context or question")
+            raise UserError(f"no context or question; the fields are {', '.join(record)}")
         given = pick(record, self.answer)
         answers = self._answers(given)
         # The hub's SQuAD 2.0 marks them only by an empty list of texts.

@@ -105,15 +105,20 @@ class SentenceEncoder:
         tokens[cells], positions[cells] = list(itertools.chain.from_iterable(sequences)), ranges(0, lengths_B)
         both_R2L = np.stack([tokens.reshape(rows, length), positions.reshape(rows, length)], axis=1)
 
-        each = max(1, (_CPU_TOKENS if devices.platform == "cpu" else _ACCELERATOR_TOKENS) // length)
-        at_once = devices.count * (each if rows > each / 4 else 1)  # A few texts skip the bulk shape.
-        running = [
-            self._program(self.params, devices.put(per_device(part, devices.count, at_once), SHARDED))
-            for part in np.split(both_R2L, range(at_once, rows, at_once))
-        ]
-        states = [fetch(one).reshape(-1, len(DEPTHS), self.width) for one in running]
-        places_B = zip(*np.divmod(starts_B, at_once * length), lengths_B, strict=True)
-        return [states[dispatch][start : start + count] for dispatch, start, count in places_B]
+        most = max(1, (_CPU_TOKENS if devices.platform == "cpu" else _ACCELERATOR_TOKENS) // length)
+        running, done = [], 0
+        while done < rows:
+            # What is left after the bulk shape takes smaller ones, and so do the few texts of a request.
+            left = math.ceil((rows - done) / devices.count)
+            size = devices.count * next(size for size in (most, max(most // 4, 1), 2, 1) if size <= left)
+            part = per_device(both_R2L[done : done + size], devices.count, size)
+            running.append(self._program(self.params, devices.put(part, SHARDED)))
+            done += size
+        states = [row for one in running for row in fetch(one).reshape(-1, length, len(DEPTHS), self.width)]
+        places_B = zip(
+            places.row_UB[0].tolist(), places.start_UB[0].tolist(), lengths_B.tolist(), strict=True
+        )
+        return [states[row][start : start + count] for row, start, count in places_B]
 
 
 @functools.lru_cache(maxsize=4)

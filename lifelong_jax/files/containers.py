@@ -14,7 +14,7 @@ from lifelong_jax.errors import UserError, first_line, is_out_of_memory, unknown
 from lifelong_jax.files import cells, tables, text
 from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.tables import Wanted
-from lifelong_jax.files.text import Numbered, Record, as_record, broken
+from lifelong_jax.files.text import Numbered, Record, as_record
 from lifelong_jax.task import SPLIT_NAMES
 
 TABLES = ("table", "workbook")  # Their cells are all text.
@@ -83,12 +83,7 @@ def open_any(
 
 
 def _numbered(place: object, items: Iterable[Any], unit: str) -> Numbered[Record]:
-    return text.convert(
-        place,
-        ((n, (n, item)) for n, item in enumerate(items, 1)),
-        lambda one: (one[0], as_record(one[1])),
-        unit,
-    )
+    return text.numbered(place, enumerate(items, 1), as_record, unit)
 
 
 def is_json_lines(path: Path) -> bool:
@@ -104,16 +99,9 @@ def is_json_lines(path: Path) -> bool:
 
 
 def _json(path: Path) -> Opened:
-    def lines() -> Numbered[Record]:
-        for number, line in text.filled_lines(path):
-            try:
-                record = as_record(text.parse_json(line))
-            except UserError as error:
-                raise broken(path, number, error) from None
-            yield number, record
-
     if is_json_lines(path) or not text.opening(path):
-        return Opened("JSONL", lines())
+        lines = text.filled_lines(path)
+        return Opened("JSONL", text.numbered(path, lines, lambda line: as_record(text.parse_json(line))))
     content = text.read_json(path, as_typed=True)
     match content:
         case list():

@@ -16,6 +16,7 @@ from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.sources import Folder
 from lifelong_jax.files.tables import Wanted
 from lifelong_jax.files.text import Numbered, Record, broken, column_key
+from lifelong_jax.runtime import collector_paused
 from lifelong_jax.task import SPLIT_NAMES
 
 LEFT_OUT = "left out"  # A field that a shape adds, with the reason, to a record that is not to be learned.
@@ -109,7 +110,8 @@ class FileReader[Row]:
             if (opened := self.open(place)) is None:
                 raise UserError(f"{place} has no header line, and is in no format that this preset reads.")
             self.kind = opened.kind
-            rows, splits, shapes = self._rows(place, opened)
+            with collector_paused():
+                rows, splits, shapes = self._rows(place, opened)
         except UserError as error:
             is_unsuited = re.search(r"no header line|; the fields are|character spans", str(error))
             raise UserError(f"{error} {self.elsewhere}" if is_unsuited else str(error)) from None
@@ -151,7 +153,7 @@ class FileReader[Row]:
                             self.notes[f"left out ({one[LEFT_OUT]})"] += 1
                             continue
                     rows.append(row(one))
-                    splits.append(str(record[split]) if split else "")
+                    splits.append(split and str(record[split]))
             except UserError as error:
                 raise broken(place, number, error, opened.unit) from None
         return rows, splits, list({shape.name: None for shape, _ in known.values() if shape})

@@ -113,7 +113,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
-    return (item for item in read_lines(path) if item[1].strip())
+    return (item for item in read_lines(path) if item[1] and not item[1].isspace())
 
 
 def read_json(path: Path, as_typed: bool = False) -> Any:
@@ -147,6 +147,17 @@ def convert[Raw, Made](
             raise broken(path, number, error, unit) from None
 
 
+def numbered[Raw](
+    path: object, items: Iterable[tuple[int, Raw]], make: Callable[[Raw], Record], unit: str = "line"
+) -> Numbered[Record]:
+    """Like `convert`, but each result keeps its number."""
+    for number, item in items:
+        try:
+            yield number, make(item)
+        except UserError as error:
+            raise broken(path, number, error, unit) from None
+
+
 def parse_json(line: str) -> Any:
     try:
         return _DECODER.decode(line)
@@ -158,19 +169,17 @@ def parse_json(line: str) -> Any:
 
 def as_record(value: Any) -> Record:
     """A mapping whose keys are in the form that `column_key` gives. A pair is a text and its labels."""
-    if isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str):
-        return {
-            "text": value[0],
-            **(as_record(value[1]) if isinstance(value[1], dict) else {"label": value[1]}),
-        }
-    if not isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
+        keys = _keys(names := tuple(value))
+        return value if keys == names else dict(zip(keys, value.values(), strict=True))
+    if not (isinstance(value, list | tuple) and len(value) == 2 and isinstance(value[0], str)):
         raise UserError("a row must be a JSON object, or a pair of a text and its label")
-    return dict(zip(_keys(tuple(value)), value.values(), strict=True))
+    return {"text": value[0], **(as_record(value[1]) if isinstance(value[1], dict) else {"label": value[1]})}
 
 
 @functools.lru_cache(maxsize=256)
-def _keys(names: tuple[Any, ...]) -> list[str]:
-    return [column_key(str(name)) for name in names]
+def _keys(names: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(column_key(str(name)) for name in names)
 
 
 def column_key(name: str) -> str:

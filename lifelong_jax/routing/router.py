@@ -16,6 +16,7 @@ from lifelong_jax.devices import Devices, fetch
 from lifelong_jax.routing.classifier import Classifier, Verdicts
 from lifelong_jax.routing.features import FeatureMap
 from lifelong_jax.routing.statistics import Label, Statistics
+from lifelong_jax.runtime import one_blas_thread
 from lifelong_jax.state import Part, State, Tree, record
 
 NO_ENCODER = "none"
@@ -133,7 +134,9 @@ class Reader:
         """For a few thousand of the texts at a time."""
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             rows = slice(start, start + _TEXTS_AT_ONCE)
-            yield classifier(self.encoding.feature_map, self.features(texts[rows], vectors[rows]))
+            with one_blas_thread():
+                found = classifier(self.encoding.feature_map, self.features(texts[rows], vectors[rows]))
+            yield found
 
     def exported(self, router: Router) -> Router:
         """The router with the encoder's weights in it, and without the tasks' statistics."""

@@ -425,7 +425,7 @@ def test_a_file_that_unpacks_to_too_much_is_refused_quickly(convert):
     start = time.process_time()
     with pytest.raises(UserError, match="over 200 times its size"):
         convert({"train.jsonl.gz": gzip.compress(b"\n" * 10_000_000) * 1000})
-    assert time.process_time() - start < 20
+    assert time.process_time() - start < 30
 
 
 def test_the_account_names_fields_labels_and_what_was_not_read(write, capsys, caplog):

@@ -16,6 +16,8 @@ from lifelong_cli import api
 from lifelong_jax.errors import UserError
 from tests import streams
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 SMALL = {"lora_rank": 8, "devices": 1, "epochs": 4, "learning_rate": 0.02, "precision": "float32"}
 TEST_ROWS = [row for topic in streams.TOPICS for row in streams.rows(topic, "test")]
 ASKED = [{"context": row["context"], "question": row["question"]} for row in TEST_ROWS]

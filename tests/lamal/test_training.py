@@ -40,7 +40,7 @@ def first_update(learner, state, stage, shard=False):
     start = sharding.start(state.params, lesson.init_optimizer)
     batch = lesson.batches(0)[0]
     after, metrics = sharding.compile(lesson.step, start)(
-        start, learner.devices.put(batch.arrays, SHARDED), {}
+        start, learner.devices.put(batch.arrays, SHARDED), lesson.constants
     )
     return metrics, jax.tree.map(lambda mu: 10 * mu, optax.tree.get(after.opt_state, "mu")), batch, after
 
@@ -104,7 +104,9 @@ def test_the_step_runs_under_pmap(prepared):
     lesson = learner.lesson(state, stage)
     start = TrainState(state.params, lesson.init_optimizer(state.params), jnp.int32(0))
     replicated = jax.tree.map(lambda leaf: jnp.stack([leaf] * count), start)
-    _, metrics = jax.pmap(lesson.step, axis_name=AXIS)(replicated, lesson.batches(0)[0].arrays, {})
+    _, metrics = jax.pmap(lesson.step, axis_name=AXIS)(
+        replicated, lesson.batches(0)[0].arrays, lesson.constants
+    )
     np.testing.assert_allclose(metrics["loss"], np.full(count, unpacked(prepared, False)[0]), rtol=1e-5)
 
 

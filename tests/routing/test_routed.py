@@ -14,6 +14,8 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.routing.router import Router
 from tests import streams, tiny
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 SMALL = {
     "encoder": "none",
     "devices": 1,

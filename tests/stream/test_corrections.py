@@ -107,6 +107,7 @@ def test_a_corrected_file_is_refused_until_it_replaces_the_wrong_one(tmp_path, c
     assert api.forget(run, "wrong").info()["undo"] is None and not list(run.glob("parts/task-1-*"))
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_other_texts_with_swapped_labels_get_a_warning_and_more_of_the_same_get_none(run, caplog):
     api.learn(run, rows("gadgets", "valid", False), devices=1)
     api.learn(run, rows("gadgets", "train", False), devices=1)
@@ -116,6 +117,7 @@ def test_other_texts_with_swapped_labels_get_a_warning_and_more_of_the_same_get_
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("no_reports")
 def test_any_sequence_of_steps_predicts_as_a_fresh_run_on_the_surviving_tasks(seed, months, tmp_path):
     pool = months | {"more": month(tmp_path / "more", "gadgets", radio="tuner")}
     pool["few"] = str(streams.write_rows(tmp_path / "few.jsonl", rows("rooms", "valid", False)[:3]))
@@ -149,6 +151,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("step", ["forget", "replace", "undo", "rename"])
+@pytest.mark.usefixtures("no_reports")
 def test_a_step_that_dies_at_any_write_leaves_one_model_or_the_other(step, trained, tmp_path, monkeypatch):
     """The writes are the points between which a `kill -9` makes a difference: each is itself atomic."""
     other = month(tmp_path / "other", "gadgets", radio="tuner")
@@ -158,7 +161,6 @@ def test_a_step_that_dies_at_any_write_leaves_one_model_or_the_other(step, train
         "undo": lambda run: api.undo(run, devices=1),
         "rename": lambda run: api.intents(run, {"Paris": "Lyon"}, devices=1),
     }[step]
-    monkeypatch.setattr("lifelong_jax.report.write", lambda *arguments: None)
     before, done = predictions(trained), shutil.copytree(trained, tmp_path / "done")
     after, outcomes = act(done).predict(TEXTS), []
     for number in itertools.count():
@@ -196,6 +198,7 @@ def test_a_step_that_dies_at_any_write_leaves_one_model_or_the_other(step, train
 
 
 @pytest.mark.parametrize("name", ["cl_lstm", "lamal"])
+@pytest.mark.usefixtures("no_reports")
 def test_a_method_with_one_set_of_weights_can_undo_but_not_forget(name, setup, tasks, finished, tmp_path):
     run = shutil.copytree(finished(name, 2), tmp_path / "run")
     before = api.load(run, devices=1).predict(streams.rows("rooms", "test"))
@@ -211,6 +214,7 @@ def test_a_method_with_one_set_of_weights_can_undo_but_not_forget(name, setup, t
     assert not list(run.glob("parts/task-3-*")) and not list(run.glob("replay/**/03-*"))
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_renaming_changes_nothing_else_and_files_may_keep_the_old_name(run, tmp_path):
     expected = json.loads(json.dumps(predictions(run)).replace('"Paris"', '"@"'))
     model = api.intents(run, {"Paris": "France"}, devices=1)
@@ -239,6 +243,7 @@ def test_merged_intents_pool_their_confidence(run):
 
 
 @pytest.mark.parametrize("name", ["routed", "cl_lstm"])
+@pytest.mark.usefixtures("no_reports")
 def test_a_dropped_intent_is_not_predicted_until_undo(name, finished, tmp_path):
     run = shutil.copytree(finished(name, 2), tmp_path / "run")
     assert main(["intents", f"--workdir={run}", "--drop", "Paris", "--rename", "Tokyo", "Japan"]) == 0
