@@ -13,7 +13,7 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.paths import local
 
 if TYPE_CHECKING:
-    from lifelong_cli.api import Model
+    from lifelong_cli.model import Model
 
 
 def train(arguments: Namespace) -> None:
@@ -67,9 +67,7 @@ def info(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    from lifelong_cli.serving import server
-
-    server.run(local(arguments.workdir), arguments.overrides, arguments.host, arguments.port)
+    _api().serve(arguments.workdir, arguments.host, arguments.port, **arguments.overrides)
 
 
 def evaluate(arguments: Namespace) -> None:

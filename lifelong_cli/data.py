@@ -16,6 +16,7 @@ from cl_lstm_jax.tasks.reader import UtteranceReader
 from lamal_jax import tasks as lamal_tasks
 from lamal_jax.tasks.reader import ExampleReader
 from lifelong_jax.config import shared_defaults
+from lifelong_jax.errors import UserError
 from lifelong_jax.files import containers, reading
 from lifelong_jax.files.catalogue import catalogue
 from lifelong_jax.files.sources import Source, find_folder
@@ -50,6 +51,8 @@ def system_of(source: str) -> Literal["lamal", "cl_lstm"]:
         if opened is None or Path(str(place)).is_dir():
             return "cl_lstm" if opened else "lamal"
         first = [record for _, record in itertools.islice(opened.records, 20)]
+        if not first:
+            raise UserError(f"{place} has no rows.")
         return "cl_lstm" if opened.kind == "fastText" or any(map(_is_tagged, first)) else "lamal"
 
 

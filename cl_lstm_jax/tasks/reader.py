@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -54,18 +55,8 @@ INTENT_FIELDS = (
     "class",
 )
 EITHER = ("label", "labels")  # They may hold slots too, which their content tells.
-_SENTENCE_FIELDS = (
-    "sentence_id",
-    "sentence #",
-    "sentence#",
-    "sent_id",
-    "sentence_idx",
-    "sentence_no",
-    "sentence_number",
-    "utterance_id",
-    "sentence",
-    "doc_id",
-    "id",
+_SENTENCE_FIELD = re.compile(
+    r"(sent(ence)?|utt(erance)?)[ _-]?(id|idx|index|no|nr|num|number|#)?|(doc[ _]?)?id"
 )
 _WORD_FIELDS = ("word", "token")
 OPTIONS = ("tokens_column", "tags_column", "intent_column", "sentence_column", "tag_names", "offsets")
@@ -143,14 +134,14 @@ class UtteranceReader(FileReader[Utterance]):
         first = list(itertools.islice(records, 50))
         records = itertools.chain(first, records)
         pairs = [(record.get(word), record.get(tag)) for _, record in first]
-        if len(pairs) < 2 or not all(
-            isinstance(one, str) and len(one.split()) <= 1 for pair in pairs for one in pair
-        ):
+        singles = sum(all(isinstance(one, str) and len(one.split()) <= 1 for one in pair) for pair in pairs)
+        if len(pairs) < 2 or singles < 0.7 * len(pairs):
             return records
         tags = [
             str(cells.named(one, self._tag_names) if self._tag_names else one).strip() for _, one in pairs
         ]
-        ids = (name for name in self._names("sentence", _SENTENCE_FIELDS) if name in keys and name != word)
+        usual = sorted(filter(_SENTENCE_FIELD.fullmatch, keys), key=lambda name: name[0] not in "su")
+        ids = (name for name in self._names("sentence", usual) if name in keys and name != word)
         sentence = next(
             (name for name in ids if len({str(record.get(name)) for _, record in first}) < len(first)), ""
         )
@@ -333,6 +324,8 @@ class UtteranceReader(FileReader[Utterance]):
         found = spans.placed(text, given, offsets)
         self._has_offsets, self._spans = True, self._spans + len(found)
         self._short_spans += 0 if offsets else sum(spans.stops_short(text, span) for span in found)
+        if any(span.text is None and spans.cuts_a_word(text, span) for span in found):
+            self.notes["with a span that cuts a word"] += 1
         tokens, tags = spans.tagged(text, found)
         self._tags.update(tags)
         return tokens, tags

@@ -28,11 +28,16 @@ def is_span(item: Any) -> bool:
     return isinstance(item, dict) or (isinstance(item, list | tuple) and len(item) >= 3)
 
 
+def _offset(value: Any) -> int:
+    """A table may have written 9 as 9.0."""
+    return int(str(value).removesuffix(".0"))
+
+
 def read(item: Any) -> Span:
     """From [start, end, label], or from an object as any of the usual tools writes it."""
     try:
         if not isinstance(item, dict):
-            return Span(int(item[0]), int(item[1]), as_text(item[2], "a span's label"))
+            return Span(_offset(item[0]), _offset(item[1]), as_text(item[2], "a span's label"))
         record = as_record(item)
         label = pick(record, ("label", "labels", "entity", "type", "tag", "category"))
         (label,) = label if isinstance(label, list) else [label]
@@ -41,7 +46,11 @@ def read(item: Any) -> Span:
             for side, other in (("start", "begin"), ("end", "stop"))
         )
         return Span(
-            int(start), int(end), as_text(label, "a span's label"), record.get("text"), record.get("value")
+            _offset(start),
+            _offset(end),
+            as_text(label, "a span's label"),
+            record.get("text"),
+            record.get("value"),
         )
     except TypeError, ValueError, LookupError:
         raise UserError("a span needs a start, an end and one label") from None
@@ -73,14 +82,13 @@ def _is_edge(text: str, place: int) -> bool:
     )
 
 
+def cuts_a_word(text: str, span: Span) -> bool:
+    return not (_is_edge(text, span.start) and _is_edge(text, span.end))
+
+
 def _is_whole(text: str, span: Span) -> bool:
     inside = text[span.start : span.end]
-    return (
-        span.end <= len(text)
-        and inside == inside.strip() != ""
-        and _is_edge(text, span.start)
-        and _is_edge(text, span.end)
-    )
+    return span.end <= len(text) and inside == inside.strip() != "" and not cuts_a_word(text, span)
 
 
 def stops_short(text: str, span: Span) -> bool:

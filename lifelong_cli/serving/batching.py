@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from lifelong_cli.api import Model
+from lifelong_cli.model import Model
 from lifelong_jax.errors import UserError
 
 MOST_AT_ONCE = 256  # Inputs in one batch, unless a single request has more.

@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from lifelong_cli import api
+from lifelong_cli.model import Model
 from lifelong_jax.errors import UserError
 from lifelong_jax.storage import checkpoints
 from lifelong_jax.storage.run_folder import RunFolder
@@ -20,11 +19,11 @@ logger = logging.getLogger(__name__)
 class Current:
     """Opening it raises UserError if the folder has no model. `model` is None until that has compiled."""
 
-    def __init__(self, folder: Path, overrides: Mapping[str, Any]) -> None:
-        self._folder, self._overrides, self._stopped = folder, overrides, threading.Event()
+    def __init__(self, folder: Path, load: Callable[[], Model]) -> None:
+        self._folder, self._load, self._stopped = folder, load, threading.Event()
         self._served = self._version()
-        self._first: api.Model | None = api.load(folder, **overrides)
-        self.model: api.Model | None = None
+        self._first: Model | None = load()
+        self.model: Model | None = None
         self.problem: str | None = None  # Why the folder's newest model is not the one that is served.
 
     def _version(self) -> list[tuple[str, int]]:
@@ -47,7 +46,7 @@ class Current:
                 self.problem = None
                 continue
             try:
-                self.model = _warmed(api.load(self._folder, **self._overrides))
+                self.model = _warmed(self._load())
             except (
                 Exception
             ) as error:  # Whatever is wrong with the folder, the earlier model can still answer.
@@ -63,7 +62,7 @@ class Current:
         self._stopped.set()
 
 
-def _warmed(model: api.Model) -> api.Model:
+def _warmed(model: Model) -> Model:
     model.learner.warm_up(model.state)
     model.predict(["hello"])
     return model

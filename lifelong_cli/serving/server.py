@@ -3,14 +3,13 @@
 import logging
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 
-from lifelong_cli import api
+from lifelong_cli.model import Model
 from lifelong_cli.serving import app
 from lifelong_cli.serving.current import Current
 from lifelong_jax.errors import UserError
@@ -18,7 +17,7 @@ from lifelong_jax.errors import UserError
 logger = logging.getLogger(__name__)
 
 
-def run(folder: Path, overrides: Mapping[str, Any], host: str, port: int) -> None:
+def run(folder: Path, load: Callable[[], Model], host: str, port: int) -> None:
     """Serves the folder's model until a signal. Requests that are under way are answered first."""
     token = os.environ.get("LIFELONG_TOKEN", "").strip()
     if not (token or app.is_loopback(host)):
@@ -26,8 +25,7 @@ def run(folder: Path, overrides: Mapping[str, Any], host: str, port: int) -> Non
             f"Others could reach {host or 'every address'}. Set LIFELONG_TOKEN to a secret that they must "
             "send."
         )
-    api.speed_up_process()
-    current = Current(folder, overrides)
+    current = Current(folder, load)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with (
         socket.create_server((host, port), family=family, backlog=2048) as listening,

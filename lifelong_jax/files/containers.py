@@ -10,7 +10,7 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lifelong_jax.errors import UserError, first_line, is_out_of_memory, unknown
+from lifelong_jax.errors import UserError, is_out_of_memory, unknown
 from lifelong_jax.files import cells, tables, text
 from lifelong_jax.files.memory import Rows
 from lifelong_jax.files.tables import Wanted
@@ -63,7 +63,7 @@ def open_any(
         case ".yml" | ".yaml":
             return Opened("Rasa YAML", _rasa(place), "example")
     start = text.opening(place)
-    if "\0" in start:
+    if start.count("\0") > 2:
         raise UserError(
             f"{place} is not UTF-8 text. Save it as UTF-8 .csv or .jsonl, or as .xlsx or .parquet."
         )
@@ -73,7 +73,7 @@ def open_any(
     if _LABEL.search(start.partition("\n")[0]):
         return Opened("fastText", _fasttext(place))
     has_header = tables.find_header(place, text.read_lines(place), wanted)
-    if not has_header and (own := plain(place)):
+    if not has_header and suffix != ".csv" and (own := plain(place)):
         return own
     if not (has_header or is_table):
         return None
@@ -164,7 +164,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:  # Each of the libraries has its own errors for a damaged file.
         if is_out_of_memory(error):
             raise
-        raise UserError(f"{path} cannot be read as {kind} ({first_line(error)[:200]}).") from None
+        raise UserError(f"{path} cannot be read as {kind} ({' '.join(str(error).split())[:200]}).") from None
 
 
 def _parquet(path: Path) -> Opened:

@@ -13,7 +13,7 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.files import containers
 from lifelong_jax.files.reading import FileReader
 from lifelong_jax.files.sources import Source
-from lifelong_jax.files.tables import TABLE_SUFFIXES, read_table
+from lifelong_jax.files.tables import TABLE_SUFFIXES, find_header, read_table
 from lifelong_jax.files.text import (
     JSONL_SUFFIXES,
     MAX_LINE_CHARACTERS,
@@ -80,12 +80,18 @@ def read[Made](
     yield from convert(path, chain([first], lines), from_json if is_json else make)
 
 
+def _has_header(path: Path, reader: FileReader[Any]) -> bool:
+    return find_header(path, enumerate(opening(path).splitlines()), reader.wanted[:1]) is not None
+
+
 def _opened(
     path: Path, lines: Iterator[tuple[int, str]], reader: FileReader[Any]
 ) -> containers.Opened | None:
     """The file's records, unless it is to be read a line at a time."""
     suffix, quoting = suffix_of(path), reader.options.get("quoting")
-    if suffix in TABLE_SUFFIXES and not (path.is_file() and reader.plain(path)):
+    if suffix in TABLE_SUFFIXES and not (
+        suffix == ".tsv" and path.is_file() and not _has_header(path, reader) and reader.plain(path)
+    ):
         unbroken = ((number, line.replace("\r", " ")) for number, line in lines)
         return containers.Opened(
             "table", read_table(path, unbroken, reader.wanted[:1], quoting, blank_rows=True)

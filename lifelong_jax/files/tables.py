@@ -103,6 +103,8 @@ def find_header(
 
 def _has_plain_quotes(path: Path, header: tuple[int, str]) -> bool:
     """Whether each line of a TSV is one whole row, though read as CSV some quotation mark would not close."""
+    if '"' in header[1]:
+        return False
     tabs, stray = header[1].count("\t"), False
     for number, line in filled_lines(path):
         if number > header[0] and line.count("\t") != tabs:
@@ -133,7 +135,24 @@ def read_table(
         )
         quoting = "none"
     rows = read_cells(path, chain([header], lines), delimiter, quoting or "csv", blank_rows)
+    if delimiter == "\t" and quoting is None:
+        rows = _watched(path, rows)
     yield from under_header(path, rows, f"; put quotes around text that holds {delimiter!r}")
+
+
+def _watched(path: Path, rows: Numbered[list[str]]) -> Numbered[list[str]]:
+    """Warns of the first cell that may be several rows, which a stray quotation mark has joined."""
+    for number, cells in rows:
+        if joined := any("\n" in cell and "\t" in cell for cell in cells):
+            _log.warning(
+                "%s, line %d: a cell holds tabs and line ends. If its quotes are plain text, set "
+                "quoting=none.",
+                path,
+                number,
+            )
+        yield number, cells
+        if joined:
+            yield from rows
 
 
 def under_header(path: Path, rows: Numbered[list[str]], hint: str = "") -> Numbered[Record]:

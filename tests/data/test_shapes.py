@@ -381,6 +381,8 @@ def test_splits_wherever_they_are_named(convert, files, splits):
         ({"train.conll": "a B-x O\nb O B-y\n"}, "columns 2 and 3 both hold tags.*tags_column=2"),
         ({"train.conll": "a\tO\n \tB-x\n"}, "line 2: the token is blank"),
         ({"train.csv": "word,tag\na,O\nb,B-x\nc,O\n"}, "sentence_column"),
+        ({"train.csv": "id,word,tag\n" + "1,a,O\n1,b,B-x\n" * 3 + "1,c,no tag\n"}, "'no tag' is not a tag"),
+        ({"train.jsonl": '{"text": "a", "spans": [[0, Infinity, "x"]]}'}, "a span needs"),
         ({"train.jsonl": NUMBERED}, "line 1: the tags are numbers.*tag_names"),
         (
             {
