@@ -17,10 +17,10 @@ def get_config() -> ConfigDict:
     config.lora_rank = 16
     config.prompt_form = "text"
     config.closed_labels = True
-    config.epochs = 3
+    config.epochs = 2
     config.min_updates = OWN_DATA_UPDATES
     config.batch_size = 8
-    config.learning_rate = 1e-3
+    config.learning_rate = 1.5e-3
     config.warmup_epochs = 0.1
     config.adam_epsilon = 1e-8
     config.dropout = 0.0

@@ -26,6 +26,12 @@ def keep_freed_memory() -> None:
             mallopt(setting, value)
 
 
+def return_freed_memory() -> None:
+    """Gives free blocks back to the system, before work whose arrays would not fit in them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Pauses the garbage collector, which would only keep visiting many small objects without cycles."""

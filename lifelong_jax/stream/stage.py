@@ -13,6 +13,7 @@ from typing import Any
 from lifelong_jax import judgement
 from lifelong_jax.estimates import AGREEMENT, Evaluation, to_record
 from lifelong_jax.learner import Learner, Lesson, Method, Stage
+from lifelong_jax.runtime import return_freed_memory
 from lifelong_jax.state import State
 from lifelong_jax.storage import checkpoints, migrations
 from lifelong_jax.storage.checkpoints import Snapshot
@@ -194,6 +195,7 @@ class StageRunner:
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
+        return_freed_memory()
         start = time.perf_counter()
         yield
         self._seconds[phase] = round(time.perf_counter() - start, 2)
