@@ -27,7 +27,6 @@ def get_config() -> ConfigDict:
     config.reject_chaos = True
     config.greedy_answers = True
     config.closed_labels = True
-    config.label_first = True
     config.least_replay = 20
     config.top_k = 0
     config.lm_weight = 2.0

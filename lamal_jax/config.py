@@ -17,10 +17,9 @@ DEPARTURES = {
     "greedy_answers": False,
     "closed_labels": False,
     "least_replay": 0,
-    "label_first": False,
 }
 # What a run that was stored without these fields has.
-EARLIER_SETTINGS = {field: DEPARTURES[field] for field in ("closed_labels", "least_replay", "label_first")}
+EARLIER_SETTINGS = {field: DEPARTURES[field] for field in ("closed_labels", "least_replay")}
 OWN_DATA_UPDATES = 48  # Enough for the preset's model to learn to write a task of 20 rows.
 
 

@@ -130,13 +130,7 @@ class LamalLearner:
         config, model, replay = self.config, self.model(state), state.get(Replay) or Replay(())
         own = [part for part in self._corpora(state, stage) for _ in range(repeats(config, len(part)))]
         replayed = [model.form.corpus(samples, opening) for opening, samples in replay.groups]
-        tasks = enumerate(state[Description].tasks if self._has_lm_loss else ())
-        by_label = {self.opening(state, number) for number, task in tasks if task.is_sampled_by_label(config)}
-        parts = [
-            model.form.label_first(part) if by_label & {*part.openings_N[:1]} else part
-            for part in own + replayed
-        ]
-        packer = self.packer(state, Corpus.join(parts), functools.partial(stage.rng, "batches"))
+        packer = self.packer(state, Corpus.join([*own, *replayed]), functools.partial(stage.rng, "batches"))
 
         def batches(epoch: int) -> Sequence[Batch]:
             packed = packer.epoch(epoch)

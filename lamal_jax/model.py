@@ -25,7 +25,6 @@ from lifelong_jax.errors import UserError
 from lifelong_jax.state import Part, State, Tree, record
 
 TEXT_CUE = "\nAnswer:"
-MANY_LABELS = 3
 
 
 @record("lamal.task")
@@ -41,12 +40,6 @@ class LearnedTask:
     def labels(self) -> Sequence[str]:
         """Its labels, if all of its rows have the same ones to choose from."""
         return self.questions[0].labels if len(self.questions) == 1 else ()
-
-    def is_sampled_by_label(self, config: ConfigDict) -> bool:
-        """A model that writes the text first leaves out some of many labels, and confuses others."""
-        return (
-            config.label_first and config.task_tokens and config.one_pass and len(self.labels) >= MANY_LABELS
-        )
 
 
 @record("lamal.description")

@@ -1,7 +1,7 @@
 """Draws pseudo samples of the tasks that a model has learned, and screens them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -108,16 +108,19 @@ class Generator:
             waiting = spare
 
     def _answers(self, chosen: Sequence[tuple[Share, Encoded]]) -> list[list[int]]:
-        """Each sample's greedy answer, with EOS. One that was asked for by its label keeps that."""
-        eos = self._model.vocabulary.eos
-        free = [sample for share, sample in chosen if not self._labels(share)]
-        answers = iter(self._model.answer(self._state, free))
-        return [[*sample.answer, eos] if self._labels(share) else next(answers) for share, sample in chosen]
-
-    def _labels(self, share: Share) -> Sequence[str]:
-        """The labels that its samples are asked for by, if any."""
-        task = None if share.task is None else self._tasks[share.task]
-        return task.labels if task and task.is_sampled_by_label(self._config) else ()
+        """Each sample's greedy answer, with EOS: one of its task's labels, if that has any."""
+        model, groups, found = self._model, defaultdict(list), dict[int, list[int]]()
+        for index, (share, _) in enumerate(chosen):
+            groups[() if share.task is None else tuple(self._tasks[share.task].labels)].append(index)
+        for labels, members in groups.items():
+            samples = [chosen[index][1] for index in members]
+            if labels:
+                texts = [label for label, _ in model.choose(self._state, samples, labels)]
+                answers = [[*tokens, model.vocabulary.eos] for tokens in model.vocabulary.encode(texts)]
+            else:
+                answers = model.answer(self._state, samples)
+            found |= dict(zip(members, answers, strict=True))
+        return [found[index] for index in range(len(chosen))]
 
     def _next_draws(self, share: Share, checked: bool) -> int:
         if not share.drawn:
@@ -130,37 +133,16 @@ class Generator:
         return min(expected, max(DRAWS_PER_SAMPLE * share.asked, LEAST_DRAWS) - share.drawn)
 
     def _draw(self, shares: Sequence[Share]) -> list[list[int]]:
-        tasks, vocabulary, requests, hints = self._tasks, self._model.vocabulary, [], []
-        # Each draw asks for the label that has the fewest samples, those being drawn included.
-        wanted = {id(share): self._label_counts(share) for share in {id(one): one for one in shares}.values()}
+        tasks, requests = self._tasks, []
         for share, seed in zip(shares, self._rng.integers(2**31, size=len(shares)), strict=True):
-            hint: tuple[int, ...] = ()
-            if counts := wanted[id(share)]:
-                hint = min(counts, key=counts.__getitem__)
-                counts[hint] += 1
             # No sample may be longer than the task's longest training row.
             longest = max(task.longest for task in (tasks if share.task is None else [tasks[share.task]]))
-            most = min(longest, self._model.form.max_length - 1 - len(hint))
-            requests.append(Request([self.opening(share), *hint], most, int(seed)))
-            hints.append(hint)
+            most = min(longest, self._model.form.max_length - 1)
+            requests.append(Request([self.opening(share)], most, int(seed)))
             share.drawn += 1
-        drawn = self._model.decoder.generate(
+        return self._model.decoder.generate(
             self._model.weights(self._state), requests, self._config.top_k, "sampling"
         )
-        return [
-            [*tokens[: tokens.index(vocabulary.ans) + 1], *hint]
-            if hint and vocabulary.ans in tokens
-            else tokens
-            for tokens, hint in zip(drawn, hints, strict=True)
-        ]
-
-    def _label_counts(self, share: Share) -> dict[tuple[int, ...], int]:
-        """How many kept samples each label has, by its tokens and EOS, in a random order."""
-        labels, kept = self._labels(share), Counter(tuple(sample.answer) for sample in share.kept)
-        shuffled = self._model.vocabulary.encode(
-            [labels[n] for n in self._rng.permutation(len(labels)).tolist()]
-        )
-        return {(*tokens, self._model.vocabulary.eos): kept[tuple(tokens)] for tokens in shuffled}
 
     def opening(self, share: Share) -> int:
         vocabulary = self._model.vocabulary

@@ -10,8 +10,8 @@ samples may have a `Frame` of ordinary tokens in place of ANS.
 import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,6 @@ class Corpus:
     lengths_N: np.ndarray
     prompts_N: np.ndarray  # Each prompt's length, ANS included.
     openings_N: np.ndarray  # GEN or the task's token.
-    qa_N: np.ndarray  # Whether it counts in the QA loss,
-    lm_N: np.ndarray  # and in the LM loss. Only `Format.label_first` makes either false.
 
     def __len__(self) -> int:
         return len(self.lengths_N)
@@ -116,21 +114,7 @@ class Format:
             lengths_N=prompts_N + np.array([len(answer) + 1 for _, answer in encoded], np.int64),
             prompts_N=prompts_N,
             openings_N=np.full(len(encoded), opening),
-            qa_N=np.ones(len(encoded), bool),
-            lm_N=np.ones(len(encoded), bool),
         )
-
-    def label_first(self, corpus: Corpus) -> Corpus:
-        """Each example twice: as it is for the QA loss, and after its own answer and EOS for the LM loss.
-
-        A sample can then be asked for by its label.
-        """
-        told, never = [], np.zeros(len(corpus), bool)
-        for tokens, size in zip(np.split(corpus.tokens, corpus.starts_N[1:]), corpus.prompts_N, strict=True):
-            prompt, ending = tokens[: size - 1].tolist(), tokens[size:].tolist()
-            told.append(Encoded((ending + prompt)[: self.max_length - 1 - len(ending)], ending[:-1]))
-        written = replace(self.corpus(told, NO_OPENING), openings_N=corpus.openings_N, qa_N=never)
-        return Corpus.join([replace(corpus, lm_N=never), written])
 
     def training_corpus(self, name: str, examples: Sequence[Example], opening: int) -> Corpus:
         parts, cut = [], 0
@@ -165,10 +149,8 @@ def sequences(corpus: Corpus, form: Format, lm: bool, rng: np.random.Generator) 
     count, gen = len(corpus), form.vocabulary.gen
     if form.one_pass:
         # Answers are asked for after GEN, and samples after the task's token: each opens half the time.
-        is_own_N = (rng.random(count) < 0.5 * lm) & corpus.lm_N | ~corpus.qa_N
-        formats: list[tuple[Any, Any, Any]] = [
-            (np.where(is_own_N, corpus.openings_N, gen), corpus.qa_N, corpus.lm_N & lm)
-        ]
+        opening_N = np.where(rng.random(count) < 0.5 * lm, corpus.openings_N, gen)
+        formats = [(opening_N, True, lm)]
     else:
         formats = [(np.full(count, NO_OPENING), True, False), (corpus.openings_N, False, True)][: 1 + lm]
     columns = [np.broadcast_arrays(np.arange(count), *fields) for fields in formats]
