@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
     config.greedy_answers = True
     config.closed_labels = True
     config.least_replay = 20
+    config.updates_per_label = 12
     config.top_k = 0
     config.lm_weight = 2.0
     config.gamma = 1.2

@@ -3,7 +3,7 @@
     python run.py train --config=lamal_long --workdir=runs/long
     python run.py sweep --config=lamal_long --workdir=runs/long_sweep
 
-On 2 CPU cores a run takes X minutes, and the average score is X. docs/results.md has every cell.
+It has no time or score of ours: it has not been run at this size.
 """
 
 from typing import Any

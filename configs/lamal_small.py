@@ -6,6 +6,7 @@
 On 2 CPU cores a run takes 12 minutes, and the average score is 56.3. docs/results.md has every cell.
 
 `lamal_small:paper` replays as the paper does, with the same model, data and optimiser. It scores 40.3.
+`lamal_small:adapters` has the `adapters` preset's model and method. It takes 9 minutes, and scores 72.7.
 """
 
 from typing import Any

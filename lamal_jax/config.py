@@ -17,9 +17,12 @@ DEPARTURES = {
     "greedy_answers": False,
     "closed_labels": False,
     "least_replay": 0,
+    "updates_per_label": 0,
 }
 # What a run that was stored without these fields has.
-EARLIER_SETTINGS = {field: DEPARTURES[field] for field in ("closed_labels", "least_replay")}
+EARLIER_SETTINGS = {
+    field: DEPARTURES[field] for field in ("closed_labels", "least_replay", "updates_per_label")
+}
 OWN_DATA_UPDATES = 48  # Enough for the preset's model to learn to write a task of 20 rows.
 
 
@@ -67,6 +70,7 @@ def check(config: ConfigDict) -> None:
     check_range(
         config, 0, "lm_weight", "gamma", "top_k", "new_token_rate", "min_updates", "least_replay", "lora_rank"
     )
+    check_range(config, 0, "updates_per_label")
     check_range(config, 1e-12, "adam_epsilon")
     check_range(config, 0, "dropout", below=1)
     check_range(config, 1, "memory_size", "importance_examples", "replay_interval", "neighbours")
@@ -76,9 +80,10 @@ def check(config: ConfigDict) -> None:
     check_choice(config, "prompt_form", ("auto", "tokens", "text", "chat"))
 
 
-def repeats(config: ConfigDict, rows: int) -> int:
-    """How often an epoch shows each row of a task, so that the task gets about `min_updates` updates."""
-    return max(1, round(config.min_updates * (config.batch_size or 4) / (config.epochs * rows)))
+def repeats(config: ConfigDict, rows: int, new_labels: int) -> int:
+    """How often an epoch shows each row of a task, so that the task gets about the updates that it needs."""
+    updates = max(config.min_updates, config.updates_per_label * new_labels)
+    return max(1, round(updates * (config.batch_size or 4) / (config.epochs * rows)))
 
 
 def replay_cells(*gammas: float) -> list[dict[str, Any]]:

@@ -105,7 +105,8 @@ class LamalLearner:
         for task, corpus in zip(stage.tasks, self._corpora(state, stage), strict=True):
             own = questions.of_task(task, asked) if self.config.closed_labels else ()
             longest = int(corpus.lengths_N.max()), int((corpus.lengths_N - corpus.prompts_N).max())
-            added.append(LearnedTask(task.name, *longest, len(corpus), own))
+            ours, theirs = ({label for one in each for label in one.labels} for each in (own, asked))
+            added.append(LearnedTask(task.name, *longest, len(corpus), own, len(ours - theirs)))
             asked += own
         return self.model(state).with_tasks(state, added)
 
@@ -128,7 +129,8 @@ class LamalLearner:
 
     def lesson(self, state: State, stage: Stage) -> Lesson:
         config, model, replay = self.config, self.model(state), state.get(Replay) or Replay(())
-        own = [part for part in self._corpora(state, stage) for _ in range(repeats(config, len(part)))]
+        parts = zip(self._corpora(state, stage), state[Description].tasks[-len(stage.tasks) :], strict=True)
+        own = [part for part, task in parts for _ in range(repeats(config, len(part), task.new_labels))]
         replayed = [model.form.corpus(samples, opening) for opening, samples in replay.groups]
         packer = self.packer(state, Corpus.join([*own, *replayed]), functools.partial(stage.rng, "batches"))
 

@@ -35,6 +35,7 @@ class LearnedTask:
     longest_answer: int  # The tokens in its longest training answer, EOS included.
     rows: int = 0
     questions: tuple[Question, ...] = ()
+    new_labels: int = 0  # How many of its labels no earlier task had.
 
     @property
     def labels(self) -> Sequence[str]:

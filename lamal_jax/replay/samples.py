@@ -29,13 +29,13 @@ logger = logging.getLogger(__name__)
 
 
 def share_sizes(config: ConfigDict, ratio: float, stage: Stage, tasks: Sequence[LearnedTask]) -> list[int]:
-    """How many rows each task before the stage gets replayed.
+    """How many rows each task before the stage gets replayed. The last of `tasks` is the stage's own.
 
     The paper's γ|T| / (i - 1) is rounded up so that no task goes without, and |T| counts a repeated row each
     time. `least_replay` raises it to what the earlier task needs, however small the new one is.
     """
     rows = len(stage.tasks[0].train)
-    share = math.ceil(round(ratio * rows * repeats(config, rows) / stage.index, 6))
+    share = math.ceil(round(ratio * rows * repeats(config, rows, tasks[-1].new_labels) / stage.index, 6))
     return [
         max(share, min(task.rows, config.least_replay * max(len(task.labels) or _FREE_TEXT, _LEAST_LABELS)))
         for task in tasks[: stage.index]

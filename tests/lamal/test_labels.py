@@ -91,3 +91,11 @@ def test_a_small_lesson_gets_the_replay_that_earlier_tasks_need():
         100,
         10 * config.least_replay,
     ]
+
+
+def test_a_task_gets_updates_for_each_label_that_is_new(prepared):
+    rows = [Example(f"text {n}", "Which?", (f"kind{n % 8}",)) for n in range(32)]
+    learner, state, stage = prepared(rows, closed_labels=True, updates_per_label=3, batch_size=4)
+    assert len(learner.lesson(state, stage).batches(0)) == 24
+    again = Stage(1, stage.tasks, seed=0)
+    assert len(learner.lesson(learner.prepare(state, again), again).batches(0)) == 8
