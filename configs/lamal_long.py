@@ -22,9 +22,9 @@ TASKS = (
 def get_config() -> ConfigDict:
     config = read_preset("adapters")
     config.tasks = TASKS
-    config.max_train_examples = 300
-    config.max_test_examples = 200
-    config.max_length = 256
+    config.max_train_examples = 200
+    config.max_test_examples = 128
+    config.max_length = 224
     config.score_every = len(TASKS)
     config.allow_forgetting = True  # How much is forgotten is what it measures.
     return config

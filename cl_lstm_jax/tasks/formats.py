@@ -6,7 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from cl_lstm_jax.tasks import columns
-from cl_lstm_jax.tasks.utterance import Utterance, as_tag, make_utterance
+from cl_lstm_jax.tasks.utterance import Utterance, as_tag, is_tag, make_utterance
 from lifelong_jax.errors import UserError
 from lifelong_jax.files.containers import Opened
 from lifelong_jax.files.text import (
@@ -48,11 +48,15 @@ def read_inline(path: Path) -> Iterator[Utterance]:
 def _inline(line: str) -> Record:
     """`word:TAG word:TAG <=> intent`. A word may hold colons, and the intent may be left out."""
     text, arrow, intent = as_text(line, "the line").rpartition("<=>")
-    pairs = [word.rpartition(":") for word in (text if arrow else intent).split()]
+    text, intent = (text, intent.strip()) if arrow else (intent, "")
+    parts = text.replace(":", " ").split()
+    if len(parts) == 2 * text.count(":") == 2 * len(text.split()) and all(map(is_tag, {*parts[1::2]})):
+        return {"tokens": parts[::2], "tags": parts[1::2], "intent": intent}  # No word holds a colon.
+    pairs = [word.rpartition(":") for word in text.split()]
     tokens, colons, tags = zip(*pairs, strict=True) if pairs else ((), (), ())
     if not all(colons):  # The word itself may be empty, as it is in a few rows of SNIPS.
         raise UserError(f"{tags[colons.index('')][:40]!r} is not of the form word:TAG")
-    return {"tokens": tokens, "tags": tags, "intent": intent.strip() if arrow else ""}
+    return {"tokens": tokens, "tags": tags, "intent": intent}
 
 
 def _bracketed(path: Path) -> Numbered[Record]:
