@@ -52,7 +52,7 @@ def naive_bayes(smoothing: float) -> Any:
 
 
 def logistic_regression(strength: float) -> Any:
-    fitted = LogisticRegression(C=strength, class_weight="balanced", max_iter=1000)
+    fitted = LogisticRegression(alpha=1 / strength, class_weight="balanced", max_iter=1000)
     return make_pipeline(FunctionTransformer(embed), fitted)
 
 

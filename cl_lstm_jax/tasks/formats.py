@@ -1,7 +1,9 @@
 """The taggers' plain text: `word:TAG` lines, lines of BOS and EOS, columns, and seq.in folders."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from lifelong_jax.files.text import (
     suffix_of,
 )
 
+INLINE = "word:TAG lines"
 _COLUMN_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 
 
@@ -31,7 +34,7 @@ def open_plain(path: Path, options: Mapping[str, str]) -> Opened | None:
     first = start.partition("\n")[0]
     pairs = [word.rpartition(":") for word in first.partition("<=>")[0].split()]
     if pairs and (all if "<=>" not in first else any)(colon and as_tag(tag) for _, colon, tag in pairs):
-        return Opened("word:TAG lines", numbered(path, filled_lines(path), _inline))
+        return Opened(INLINE, numbered(path, filled_lines(path), _inline))
     if re.match(r"BOS .* EOS\s+O ", first):
         return Opened("lines of BOS and EOS", _bracketed(path))
     if suffix_of(path) in _COLUMN_SUFFIXES or columns.has_tags(start) or "tag_names" in options:
@@ -50,13 +53,21 @@ def _inline(line: str) -> Record:
     text, arrow, intent = as_text(line, "the line").rpartition("<=>")
     text, intent = (text, intent.strip()) if arrow else (intent, "")
     parts = text.replace(":", " ").split()
-    if len(parts) == 2 * text.count(":") == 2 * len(text.split()) and all(map(is_tag, {*parts[1::2]})):
-        return {"tokens": parts[::2], "tags": parts[1::2], "intent": intent}  # No word holds a colon.
+    no_word_has_a_colon = len(parts) == 2 * text.count(":") == 2 * len(text.split())
+    if no_word_has_a_colon and (known := _our_tags(" ".join(parts[1::2]))):
+        return {"tokens": parts[::2], "tags": known, "intent": intent}
     pairs = [word.rpartition(":") for word in text.split()]
     tokens, colons, tags = zip(*pairs, strict=True) if pairs else ((), (), ())
     if not all(colons):  # The word itself may be empty, as it is in a few rows of SNIPS.
         raise UserError(f"{tags[colons.index('')][:40]!r} is not of the form word:TAG")
     return {"tokens": tokens, "tags": tags, "intent": intent}
+
+
+@lru_cache(maxsize=1 << 16)
+def _our_tags(spaced: str) -> tuple[str, ...]:
+    """Empty unless all are tags. Rows share the copy, whose strings need not be hashed again."""
+    tags = tuple(map(sys.intern, spaced.split()))
+    return tags if all(map(is_tag, tags)) else ()
 
 
 def _bracketed(path: Path) -> Numbered[Record]:

@@ -187,7 +187,8 @@ class UtteranceReader(FileReader[Utterance]):
                 return make_utterance(as_text(text, "tokens").split(), None, intent)
             with_known_tags = isinstance(tags, (list, tuple)) and tags and self._are_known(tags)
             if with_known_tags and isinstance(text, (list, tuple)):
-                return make_utterance(as_words(text, "tokens"), tags, intent)
+                words = text if self.kind == formats.INLINE else as_words(text, "tokens")
+                return make_utterance(words, tags, intent)
         found = self._any_row(record, *fields)
         if intent == (found.intent or "") and (fields.slots or not found.tags) and len(fields.intents) < 2:
             seen.add(intent)

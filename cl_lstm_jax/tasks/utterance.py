@@ -98,7 +98,7 @@ def as_words(value: Any, field: str) -> list[str]:
 def _check_length(tokens: Sequence[str]) -> None:
     if len(tokens) > MAX_TOKENS:
         raise UserError(f"the utterance has {len(tokens):,} tokens; the limit is {MAX_TOKENS:,}")
-    if sum(map(len, tokens)) > MAX_TOKENS:
+    if len("".join(tokens)) > MAX_TOKENS:
         # A text without spaces is one token, but many words.
         pieces = (token[at : at + MAX_TOKENS] for token in tokens for at in range(0, len(token), MAX_TOKENS))
         if any(count > MAX_TOKENS for count in accumulate(len(split(piece)) for piece in pieces)):

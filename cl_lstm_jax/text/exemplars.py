@@ -50,5 +50,7 @@ def choose(
         gain_B = np.add.reduceat(weights[triple_N], starts_B) / cost_B
         gain_B[chosen] = -1
         chosen.append(best := int(gain_B.argmax()))
-        weights[triple_N[starts_B[best] : starts_B[best] + lengths_B[best]]] *= COVERED
+        start, length = int(starts_B[best]), int(lengths_B[best])
+        held: np.ndarray = triple_N[start : start + length]  # As one expression, this takes mypy minutes.
+        weights[held] *= COVERED
     return [rows[index] for index in chosen]

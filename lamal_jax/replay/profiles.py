@@ -29,7 +29,8 @@ class Profile:
 
     def is_familiar(self, tokens: Sequence[int]) -> bool:
         """Whether the task's training rows had at least half of these tokens."""
-        return bool(np.mean(self.ngrams[_buckets(tokens)[0]] > _UNSEEN + 1e-5) >= 0.5)
+        seen: np.ndarray = self.ngrams[_buckets(tokens)[0]] > _UNSEEN + 1e-5
+        return bool(seen.mean() >= 0.5)
 
     def log_likelihood(self, tokens: Sequence[int]) -> float:
         return float(self.ngrams[_buckets(tokens)].sum())

@@ -65,7 +65,8 @@ def ranges(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
 
 def doublings(lengths: np.ndarray | int, usual: float) -> np.ndarray:
     """How often `usual` must double to reach each length. Rounding up by this keeps shapes few."""
-    return np.ceil(np.log2(np.maximum(lengths / usual, 1))).astype(int)
+    ratios: np.ndarray = np.asarray(np.maximum(lengths / usual, 1))
+    return np.ceil(np.log2(ratios)).astype(int)
 
 
 def per_device(array: np.ndarray, devices: int, rows: int = 0) -> np.ndarray:

@@ -246,8 +246,9 @@ def test_text_without_spaces_is_learned_as_typed(phrases, tmp_path):
 
 
 def test_a_lesson_that_swaps_a_gone_tasks_intents_is_refused(run, tmp_path):
+    towns = [*TOWNS, "Oslo", "Riga", "Bari", "Cork", "Linz", "Metz", "Pisa", "Brno", "Faro", "Kiel", "Lodz"]
     swapped = [
-        row | {"intent": b} for a, b in itertools.permutations(PHRASES) for row in 5 * rows(a, slot=None)[:12]
+        row | {"intent": b} for a, b in itertools.permutations(PHRASES) for row in rows(a, towns, None)
     ]
     with pytest.raises(UserError, match=r"may's agreement fell from 100\.0 to 0"):
         api.learn(run, task(tmp_path / "swapped", swapped), devices=1)
