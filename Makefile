@@ -4,7 +4,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --frozen
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-all lint
 
 install: $(UV)
 	$(UV) sync --frozen
@@ -13,7 +13,10 @@ demo: $(UV)
 	$(RUN) python run.py train --config=lamal_demo --workdir=runs/demo
 
 test: $(UV)
-	$(RUN) pytest -n 2
+	$(RUN) pytest -n 2 --dist worksteal -m 'not slow'
+
+test-all: $(UV)
+	$(RUN) pytest -n 2 --dist worksteal
 
 lint: $(UV)
 	$(RUN) ruff check .

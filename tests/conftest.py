@@ -1,5 +1,6 @@
 """Tests run on four simulated CPU devices, offline, and with seeded property-based cases."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -19,8 +20,17 @@ from safetensors.numpy import load_file, save_file
 from lifelong_jax.runtime import cache_compilations
 
 cache_compilations()
+gc.set_threshold(100_000)  # Tracing makes many objects, and each collection visits all that JAX has cached.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    slow = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    for item in items:
+        if item.nodeid in slow:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
