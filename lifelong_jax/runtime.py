@@ -12,6 +12,7 @@ import threadpoolctl
 
 from lifelong_jax.paths import cache_dir
 
+CACHE_BYTES = 10**9  # Past this, the programs that have gone unused longest are dropped.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
@@ -51,6 +52,7 @@ def cache_compilations() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
 
 
 @contextmanager

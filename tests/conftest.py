@@ -13,6 +13,7 @@ os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # For references, on an accelerator.
 os.environ.setdefault("LIFELONG_CACHE_DIR", str(Path(__file__).parents[1] / ".test_cache"))
 
+import jax
 import pytest
 from hypothesis import settings
 from safetensors.numpy import load_file, save_file
@@ -20,6 +21,7 @@ from safetensors.numpy import load_file, save_file
 from lifelong_jax.runtime import cache_compilations
 
 cache_compilations()
+jax.config.update("jax_compilation_cache_max_size", -1)  # A bound makes each write list the cache.
 gc.set_threshold(100_000)  # Tracing makes many objects, and each collection visits all that JAX has cached.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

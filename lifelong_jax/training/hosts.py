@@ -3,6 +3,7 @@
 import atexit
 import os
 import re
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -18,6 +19,21 @@ _LOST_PEER = re.compile(
     "|remote process exited|ncclRemoteError",
     re.IGNORECASE,
 )
+
+
+def _listening_address(coordinator: str) -> str:
+    """Where the first host listens. JAX's default would be every interface."""
+    address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
+    host, _, port = address.rpartition(":")
+    try:
+        family, *_, place = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(place, family=family).close()
+    except OSError as error:
+        raise UserError(
+            f"The first host cannot listen on {address} ({error.strerror}). If the others reach it at an "
+            "address that is not its own, set JAX_COORDINATOR_BIND_ADDRESS to a HOST:PORT that is."
+        ) from None
+    return address
 
 
 @contextmanager
@@ -37,7 +53,7 @@ def joined(coordinator: str | None, count: int | None, index: int | None) -> Ite
             count,
             index,
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,  # The default is every interface.
+            coordinator_bind_address=_listening_address(coordinator) if coordinator and index == 0 else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except ValueError as error:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from lifelong_cli import api
+from lifelong_jax.errors import UserError
+from lifelong_jax.training.hosts import joined
 from tests import streams
 
 
@@ -57,3 +59,16 @@ def test_a_dead_host_ends_the_other_and_a_restart_resumes(name, setup, tasks, fi
     for host in start_hosts(flags):
         streams.finish(host)
     assert_close_runs(tmp_path, finished(name, 2, devices=2, **ON_HOSTS))
+
+
+def test_the_first_host_listens_where_it_is_told_or_says_why_not(monkeypatch):
+    asked = {}
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **options: asked.update(options) or 1 / 0)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        coordinator = f"127.0.0.1:{taken.getsockname()[1]}"
+        with pytest.raises(UserError, match="JAX_COORDINATOR_BIND_ADDRESS"), joined(coordinator, 2, 0):
+            pass
+        monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.1:0")
+        with pytest.raises(ZeroDivisionError), joined(coordinator, 2, 0):
+            pass
+    assert asked["coordinator_bind_address"] == "127.0.0.1:0"

@@ -31,6 +31,7 @@ assert (settings(), calls) == (before, []), (settings(), before, calls)
 api.speed_up_process()
 with api.saving_on_signals():
     assert settings() != before and signal.SIGTERM in calls
+assert jax.config.jax_compilation_cache_max_size == 10**9
 """
 
 
