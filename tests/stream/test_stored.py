@@ -69,6 +69,20 @@ def test_a_stored_model_predicts_as_it_did(name, tasks, tmp_path):
         assert api.load(tmp_path, devices=1).predict(ROWS) == grown.predict(ROWS)
 
 
+@pytest.mark.parametrize("name", ["sums", "adapters"])
+@pytest.mark.usefixtures("no_reports")
+def test_a_stored_run_of_parts_and_its_export_predict_as_they_did(name, tasks, tmp_path):
+    expected = json.loads(
+        (unpack(f"{name}-2", tmp_path) / "predictions.json").read_text(),
+        parse_float=lambda text: pytest.approx(float(text), abs=1e-3),
+    )
+    settings = {"devices": 1} | ({"model": str(tmp_path / "base")} if name == "adapters" else {})
+    assert api.load(tmp_path / "export", devices=1).predict(ROWS[:14]) == expected
+    assert api.load(tmp_path / "run", **settings).predict(ROWS[:14]) == expected
+    grown = api.learn(tmp_path / "run", tasks[2], **settings)
+    assert min(accuracy(grown, topic) for topic in streams.TOPICS) > 0.7
+
+
 @pytest.mark.parametrize("name", ["routed"])
 def test_a_stored_routed_run_keeps_its_router_words_and_splits(setup, tasks, tmp_path):
     run = unpack("routed_two-1", tmp_path / "run")
