@@ -52,10 +52,10 @@ def _inline(line: str) -> Record:
     """`word:TAG word:TAG <=> intent`. A word may hold colons, and the intent may be left out."""
     text, arrow, intent = as_text(line, "the line").rpartition("<=>")
     text, intent = (text, intent.strip()) if arrow else (intent, "")
-    parts = text.replace(":", " ").split()
-    no_word_has_a_colon = len(parts) == 2 * text.count(":") == 2 * len(text.split())
-    if no_word_has_a_colon and (known := _our_tags(" ".join(parts[1::2]))):
-        return {"tokens": parts[::2], "tags": known, "intent": intent}
+    parts, count = text.replace(":", " : ").split(), len(text.split())
+    has_a_colon_each = len(parts) == 3 * count and parts[1::3].count(":") == text.count(":") == count
+    if has_a_colon_each and (known := _our_tags(" ".join(parts[2::3]))):
+        return {"tokens": parts[::3], "tags": known, "intent": intent}
     pairs = [word.rpartition(":") for word in text.split()]
     tokens, colons, tags = zip(*pairs, strict=True) if pairs else ((), (), ())
     if not all(colons):  # The word itself may be empty, as it is in a few rows of SNIPS.
